@@ -1,0 +1,1 @@
+"""Timings against other libraries. Run with ``make bench``."""

@@ -1,0 +1,1 @@
+"""Simulation studies that take too long for the tests."""

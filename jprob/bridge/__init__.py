@@ -1,0 +1,3 @@
+"""The bridge functions."""
+
+__all__: list[str] = []

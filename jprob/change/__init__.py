@@ -1,0 +1,3 @@
+"""The change functions."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""What every topic builds on: intake, status, costs, memory, blocks and the solver."""

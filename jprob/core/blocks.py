@@ -1,0 +1,48 @@
+"""Work through rows in blocks, so that memory stays bounded under ``grad`` too."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def map_blocks(function: Callable[[Any], Any], rows: Any, block_size: int) -> Any:
+    """``function(rows)`` for a function that treats each row on its own.
+
+    Args:
+        function: Maps a block of ``rows`` to a pytree with the same leading length.
+        rows: A pytree of arrays that share their leading length.
+        block_size: The most rows that one call receives.
+    """
+    n = len(jax.tree.leaves(rows)[0])
+    if n <= block_size:
+        return function(rows)
+    outputs = jax.lax.map(jax.checkpoint(function), _stacked(rows, n, block_size)[0])
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], outputs)
+
+
+def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, block_size: int) -> Any:
+    """The sum over blocks of ``function(block, present)``.
+
+    The last block is filled with copies of the last row, where the boolean ``present`` is false;
+    the function must leave those out of its sum.
+    """
+    n = len(jax.tree.leaves(rows)[0])
+    if n <= block_size:
+        return function(rows, jnp.ones(n, bool))
+    blocks = _stacked(rows, n, block_size)
+    shapes = jax.eval_shape(function, *jax.tree.map(lambda leaf: leaf[0], blocks))
+
+    def add(total: Any, block: tuple[Any, Array]) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, jax.checkpoint(function)(*block)), None
+
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), blocks)[0]
+
+
+def _stacked(rows: Any, n: int, block_size: int) -> tuple[Any, Array]:
+    """Equal blocks along a new first axis, so that the function compiles once."""
+    n_blocks = -(-n // block_size)
+    index = jnp.arange(n_blocks * -(-n // n_blocks)).reshape(n_blocks, -1)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[jnp.minimum(index, n - 1)], rows), index < n

@@ -1,0 +1,71 @@
+"""Pairwise Euclidean distances that keep their relative accuracy, and exact zeros for ties."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core.blocks import map_blocks
+from jprob.core.control import only_if
+
+# Up to this many columns, subtracting is as fast as a matrix product.
+MAX_DIRECT_COLUMNS = 8
+# |x|² + |y|² - 2<x, y> may lose this factor to cancellation before it is redone by subtracting.
+MAX_CANCELLATION = 256
+# Entries of an (n, m, d) difference held at once.
+DIFFERENCE_BLOCK = 2**20
+
+
+def squared_distances(x: Array, y: Array | None = None) -> Array:
+    """The ``(n, m)`` matrix of |x_i - y_j|²; ``y=None`` compares ``x`` with itself."""
+    other = x if y is None else y
+    if x.shape[1] <= MAX_DIRECT_COLUMNS:
+        return sum(jnp.square(x[:, k, None] - other[None, :, k]) for k in range(x.shape[1]))  # type: ignore[return-value]
+    return _by_product(x, other, y is None)
+
+
+def distances(x: Array, y: Array | None = None) -> Array:
+    """The ``(n, m)`` matrix of |x_i - y_j|, with derivative zero between equal points."""
+    return safe_sqrt(squared_distances(x, y))
+
+
+def safe_sqrt(value: Array) -> Array:
+    """The square root, with value and derivative zero at and below zero. NaN passes through."""
+    vanishes = value <= 0
+    return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, value)))
+
+
+def _expanded_product(x: Array, y: Array, symmetric: bool) -> Array:
+    left, right = _centred(x, y)
+    norms = jnp.sum(left**2, axis=1)[:, None] + jnp.sum(right**2, axis=1)[None, :]
+    squares = norms - 2 * jnp.matmul(left, right.T, precision="highest")
+    cancelled = squares * MAX_CANCELLATION < norms
+    if symmetric:
+        diagonal = jnp.eye(len(x), dtype=bool)
+        squares, cancelled = jnp.where(diagonal, 0, squares), cancelled & ~diagonal
+
+    def by_subtracting(_: Array) -> Array:
+        return map_blocks(
+            lambda rows: jnp.sum(jnp.square(rows[:, None, :] - y[None, :, :]), axis=2),
+            x,
+            max(1, DIFFERENCE_BLOCK // y.size),
+        )
+
+    return only_if(jnp.any(cancelled), by_subtracting, squares)
+
+
+_by_product = jax.custom_jvp(_expanded_product, nondiff_argnums=(2,))
+
+
+@_by_product.defjvp
+def _by_product_jvp(
+    symmetric: bool, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    (x, y), (dx, dy) = _centred(*primals), tangents
+    own = jnp.sum(x * dx, axis=1)[:, None] + jnp.sum(y * dy, axis=1)[None, :]
+    cross = jnp.matmul(dx, y.T, precision="highest") + jnp.matmul(x, dy.T, precision="highest")
+    return _by_product(*primals, symmetric), 2 * (own - cross)
+
+
+def _centred(x: Array, y: Array) -> tuple[Array, Array]:
+    centre = jax.lax.stop_gradient(jnp.mean(y, axis=0, keepdims=True))
+    return x - centre, y - centre

@@ -1,0 +1,180 @@
+"""Turn users' lists, DataFrames and arrays into float arrays of the right shape.
+
+Shapes are checked here. Values are checked in the kernel, by `jprob.core.checks`. Host data stays
+in NumPy, since handing it straight to a jitted kernel is the cheapest way onto the device.
+"""
+
+from typing import Any, TypeAlias, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+# Anything that NumPy or JAX can read as an array of real numbers, pandas objects included.
+ArrayLike: TypeAlias = Any
+
+# Enough rows for their median to lie in the bulk of the data.
+CENTRE_SAMPLE = 64
+
+
+def float_type() -> np.dtype:
+    """The working precision: float32, or float64 once ``jax_enable_x64`` is set."""
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def as_numbers(name: str, value: ArrayLike) -> Array | NDArray[Any]:
+    """A non-empty array of real numbers in its own dtype, so that nothing is rounded yet."""
+    if isinstance(value, list | tuple) and _holds_tracer(value):
+        value = jnp.asarray(value)
+    array = value if isinstance(value, Array) else _on_host(name, value)
+    if not jnp.isdtype(array.dtype, ("bool", "integral", "real floating")):
+        raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}.")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {array.shape}.")
+    return array
+
+
+def as_array(name: str, value: ArrayLike, *, ndim: int | None = None) -> Array:
+    """A float array, with ``ndim`` axes if that is given."""
+    array = as_numbers(name, value)
+    if ndim is not None and array.ndim != ndim:
+        wanted = "be a single number" if ndim == 0 else f"have {ndim} ax{'ie'[ndim > 1]}s"
+        raise ValueError(f"{name} must {wanted}, got shape {array.shape}.")
+    return _narrowed(name, array)
+
+
+def as_scalar(name: str, value: ArrayLike) -> Array:
+    """A float scalar that may be traced."""
+    return as_array(name, value, ndim=0)
+
+
+def as_optional_scalar(name: str, value: ArrayLike | None) -> Array | None:
+    """A float scalar, or ``None`` where the kernel is to choose a default."""
+    return None if value is None else as_scalar(name, value)
+
+
+def as_weights(name: str, value: ArrayLike | None, n: int) -> Array | None:
+    """One weight per row, not yet normalised; ``None`` stays ``None``."""
+    if value is None:
+        return None
+    weights = as_array(name, value)
+    if weights.shape not in ((n,), (n, 1)):
+        raise ValueError(f"{name} must have shape ({n},), one per row, got {weights.shape}.")
+    return weights.reshape(n)
+
+
+def probabilities(weights: Array | None, n: int) -> Array:
+    """Inside a kernel: the weights scaled to sum to one, or ``n`` equal ones."""
+    if weights is None:
+        return jnp.full(n, 1 / n, float_type())
+    weights = weights / jax.lax.stop_gradient(jnp.max(weights))  # The sum could overflow.
+    return weights / jnp.sum(weights)
+
+
+def as_points(name: str, value: ArrayLike, *, centre: bool = False) -> Array:
+    """An ``(n, d)`` float array; ``(n,)`` means ``(n, 1)``.
+
+    With ``centre``, for quantities that ignore shifts, host data is moved to the origin before it
+    is rounded to the working precision.
+    """
+    points = _as_rows(name, value)
+    if centre and isinstance(points, np.ndarray):
+        points = _minus(points, _typical_row(points))
+    return _narrowed(name, points)
+
+
+def as_paired(x: ArrayLike, y: ArrayLike, *, centre: tuple[bool, bool]) -> tuple[Array, Array]:
+    """Two variables observed together, row by row; each is centred on its own, if asked."""
+    x, y = as_points("x", x, centre=centre[0]), as_points("y", y, centre=centre[1])
+    if len(x) != len(y):
+        raise ValueError(f"x and y must have one row per pair, got {len(x)} and {len(y)} rows.")
+    return x, y
+
+
+def as_clouds(
+    clouds: dict[str, ArrayLike], *, centre: bool, weights: dict[str, ArrayLike] | None = None
+) -> tuple[list[Array], Array]:
+    """Samples in one space. With ``centre``, all move by one shift before they are rounded.
+
+    Args:
+        clouds: The samples by name.
+        centre: Whether the quantity ignores a common shift.
+        weights: Row weights under the samples' names, so that padding does not set the shift.
+
+    Returns:
+        The ``(n, d)`` float arrays, and the ``(d,)`` origin that was subtracted from them.
+    """
+    rows = {name: _as_rows(name, cloud) for name, cloud in clouds.items()}
+    if len({points.shape[1] for points in rows.values()}) > 1:
+        shapes = ", ".join(f"{name} has shape {points.shape}" for name, points in rows.items())
+        raise ValueError(f"the samples must have the same number of columns, but {shapes}.")
+    on_host = [name for name, points in rows.items() if isinstance(points, np.ndarray)]
+    origin = np.zeros(next(iter(rows.values())).shape[1], float_type())
+    if centre and on_host:
+        origin = _typical_row(np.asarray(rows[on_host[0]]), (weights or {}).get(on_host[0]))
+        if len(on_host) < len(rows):  # Arrays on a device can only move by a rounded shift.
+            origin = origin.astype(float_type())
+        rows = {name: _minus(points, origin) for name, points in rows.items()}
+    return [_narrowed(name, points) for name, points in rows.items()], _narrowed("x", origin)
+
+
+def _holds_tracer(values: list[Any] | tuple[Any, ...]) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def _on_host(name: str, value: ArrayLike) -> NDArray[Any]:
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries. Drop or impute them.")
+    try:
+        array = np.asarray(value)
+        # Mixed and nullable DataFrame columns arrive as objects.
+        return array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must be a rectangular array of numbers with none missing: {error}"
+        ) from error
+
+
+def _as_rows(name: str, value: ArrayLike) -> Array | NDArray[Any]:
+    array = as_numbers(name, value)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must have shape (n,) or (n, d), got {array.shape}.")
+    return array.reshape(-1, 1) if array.ndim == 1 else array
+
+
+def _typical_row(points: NDArray[Any], weights: ArrayLike | None = None) -> NDArray[Any]:
+    """Column medians of some rows: unmoved by outliers, and exact in the data's own dtype."""
+    if weights is not None and not _holds_tracer([weights]):
+        present = np.ravel(weights) != 0
+        if present.shape == points.shape[:1] and present.any():
+            points = points[present]
+    sample = np.sort(points[:: max(1, len(points) // CENTRE_SAMPLE)], axis=0)
+    median = sample[len(sample) // 2]
+    return np.where(np.isfinite(median), median, 0).astype(points.dtype)
+
+
+def _minus(points: Array | NDArray[Any], origin: NDArray[Any]) -> Array | NDArray[Any]:
+    if not isinstance(points, np.ndarray):
+        return points.astype(float_type()) - origin
+    if points.dtype.kind in "iu" and origin.dtype.kind in "iu":
+        # Unsigned arithmetic wraps, which keeps each difference exact beyond 2**53.
+        gap = points.astype(np.uint64) - origin.astype(np.uint64)
+        return np.where(points >= origin, gap.astype(np.float64), -(-gap).astype(np.float64))
+    return np.subtract(points, origin, dtype=np.result_type(points, origin, float_type()))
+
+
+def _narrowed(name: str, array: Array | NDArray[Any]) -> Array:
+    dtype = float_type()
+    if isinstance(array, np.ndarray) and array.dtype.itemsize > dtype.itemsize:
+        largest, limits = max(float(array.max()), -float(array.min())), np.finfo(dtype)
+        if 0 < largest < float(limits.tiny) or float(limits.max) < largest < np.inf:
+            raise ValueError(
+                f"{name} has magnitude {largest:.3g}, outside the range of {dtype}. "
+                "Change its units or set jax_enable_x64."
+            )
+    # A weakly typed array would compile the kernel a second time.
+    if array.dtype != dtype or getattr(array, "weak_type", False):
+        array = array.astype(dtype)
+    return cast(Array, array)

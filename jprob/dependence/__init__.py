@@ -1,0 +1,3 @@
+"""The dependence functions."""
+
+__all__: list[str] = []

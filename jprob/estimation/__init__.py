@@ -1,0 +1,3 @@
+"""The estimation functions."""
+
+__all__: list[str] = []

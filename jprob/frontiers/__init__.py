@@ -1,0 +1,3 @@
+"""The frontiers functions."""
+
+__all__: list[str] = []

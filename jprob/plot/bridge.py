@@ -1,0 +1,3 @@
+"""Figures of bridge results."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Figures of change results."""
+
+__all__: list[str] = []

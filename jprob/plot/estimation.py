@@ -1,0 +1,3 @@
+"""Figures of estimation results."""
+
+__all__: list[str] = []

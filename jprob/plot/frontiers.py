@@ -1,0 +1,3 @@
+"""Figures of frontiers results."""
+
+__all__: list[str] = []

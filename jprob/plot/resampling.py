@@ -1,0 +1,3 @@
+"""Figures of resampling results."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Figures of simulation results."""
+
+__all__: list[str] = []

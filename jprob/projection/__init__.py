@@ -1,0 +1,3 @@
+"""The projection functions."""
+
+__all__: list[str] = []

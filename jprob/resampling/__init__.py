@@ -1,0 +1,3 @@
+"""The resampling functions."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The simulation functions."""
+
+__all__: list[str] = []

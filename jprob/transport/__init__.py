@@ -1,0 +1,3 @@
+"""The transport functions."""
+
+__all__: list[str] = []

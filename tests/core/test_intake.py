@@ -1,0 +1,53 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+from jprob.core.intake import as_clouds, as_points
+
+
+@pytest.mark.parametrize("offset", [10**10, 2**62, -(2**62)])
+def test_large_integers_keep_their_differences(offset):
+    points = as_points("x", np.arange(5) + offset, centre=True)
+    np.testing.assert_array_equal(points[:, 0], [-2, -1, 0, 1, 2])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float16, bool])
+def test_narrow_types_do_not_wrap(dtype):
+    values = np.array([0, 1, 1, 120, 0]).astype(dtype)
+    points = as_points("x", values, centre=True)[:, 0]
+    np.testing.assert_array_equal(points - points[0], values.astype(float))
+
+
+def test_mixed_and_nullable_columns_are_read():
+    frame = pd.DataFrame({"a": pd.array([1, 2], "Int64"), "b": [True, False], "c": [0.5, 1.5]})
+    np.testing.assert_array_equal(as_points("x", frame), [[1, 1, 0.5], [2, 0, 1.5]])
+
+
+def test_clouds_share_one_shift_which_padding_does_not_set():
+    x = np.array([1e9 + 0.25, 0, 0])
+    (x, y), _ = as_clouds({"x": x, "y": [1e9 + 1]}, centre=True, weights={"x": [1, 0, 0]})
+    assert y[0, 0] - x[0, 0] == 0.75
+
+
+def test_host_and_device_clouds_stay_aligned():
+    (x, y), _ = as_clouds({"x": jnp.array([16384.0]), "y": [16384.0001]}, centre=True)
+    np.testing.assert_allclose(y - x, 1e-4, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ([], "empty"),
+        ([[1, 2], [3]], "rectangular"),
+        (["a", "b"], "real numbers"),
+        ([1j], "real numbers"),
+        (np.ones((2, 2, 2)), r"shape \(n,\) or \(n, d\)"),
+        (np.ma.masked_array([1, 2], [True, False]), "masked"),
+        ([1e-60, 2e-60], "outside the range"),
+        ([1e60, 2e60], "outside the range"),
+    ],
+)
+def test_bad_data_is_refused_with_its_cause(value, cause):
+    with pytest.raises(ValueError, match=cause):
+        as_points("x", value)
