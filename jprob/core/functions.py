@@ -36,7 +36,7 @@ class TracedFunction:
         return jax.tree.unflatten(self.program.output_tree, outputs)
 
 
-def as_function(name: str, function: Any, *examples: Any) -> Any:
+def as_function(name: str, function: Any, *examples: Any, source: Any = None) -> Any:
     """A callable pytree that a kernel takes as an ordinary, differentiable argument.
 
     Args:
@@ -44,6 +44,7 @@ def as_function(name: str, function: Any, *examples: Any) -> Any:
         function: Any callable. One that is already a pytree of arrays, such as a
             ``jax.tree_util.Partial``, is returned as it is and costs no tracing.
         examples: Arrays or ``jax.ShapeDtypeStruct`` shaped like the arguments of later calls.
+        source: The user's own callable, if ``function`` is a wrapper that each call makes anew.
     """
     if not callable(function):
         raise ValueError(f"{name} must be a function, got a {type(function).__name__}.")
@@ -53,8 +54,9 @@ def as_function(name: str, function: Any, *examples: Any) -> Any:
     with jax.default_matmul_precision("highest"):
         # The lambda is new each time, which gets past JAX's own cache of traces.
         traced, output = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
-    fingerprint = _fingerprint(traced.jaxpr, id(function))
-    program = _Program(fingerprint, jax.tree.structure(output), traced.jaxpr, function)
+    source = function if source is None else source
+    fingerprint = _fingerprint(traced.jaxpr, id(source))
+    program = _Program(fingerprint, jax.tree.structure(output), traced.jaxpr, source)
     return TracedFunction(list(traced.consts), program)
 
 
