@@ -1,0 +1,185 @@
+"""Intake of a model: a loss, a pytree of parameters and a pytree of n examples."""
+
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jprob.core.functions import as_function
+from jprob.core.intake import as_array, as_numbers
+
+PyTree: TypeAlias = Any
+Loss: TypeAlias = Callable[[PyTree, PyTree], Array]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SELF_CONTAINED: list[Callable[..., Any]] = []
+
+
+def self_contained(loss: Function) -> Function:
+    """Declare that a loss reads only its arguments and takes floats, so calls need not trace it."""
+    _SELF_CONTAINED.append(loss)
+    return loss
+
+
+def as_parameters(name: str, tree: PyTree) -> PyTree:
+    """A pytree of float arrays. Lists of numbers and pandas objects are single arrays."""
+    return _map_arrays(as_array, name, tree, (list,))
+
+
+def as_examples(name: str, tree: PyTree) -> tuple[PyTree, int]:
+    """A pytree of float arrays with one row per example, and the number of examples."""
+    examples = _map_arrays(as_array, name, tree, (list, tuple))
+    return examples, _count_examples(name, examples)
+
+
+def as_model(
+    loss: Loss, params: PyTree, data: PyTree, *, params_name: str = "params"
+) -> tuple[Loss, PyTree, PyTree, int]:
+    """The loss as a kernel argument that returns a scalar, the parameters, the data and n.
+
+    Integer data becomes float, where squares cannot overflow, except for the arrays that the loss
+    needs as integers, such as labels that it indexes with.
+    """
+    params = as_parameters(params_name, params)
+    data = _map_arrays(as_numbers, "data", data, (list, tuple))
+    floats, n = as_examples("data", data)
+    plain, keywords = loss, {}
+    if type(loss) is functools.partial and not loss.args:
+        plain, keywords = loss.func, loss.keywords
+    if any(plain is known for known in _SELF_CONTAINED):
+        keywords = {key: as_array(key, value) for key, value in keywords.items()}
+        return jax.tree_util.Partial(plain, **keywords), params, floats, n
+    if not callable(loss):
+        raise ValueError(f"loss must be a function, got a {type(loss).__name__}.")
+    try:
+        return _traced_loss(loss, params, floats), params, floats, n
+    except (TypeError, IndexError, ValueError):
+        if not any(_is_discrete(leaf) for leaf in jax.tree.leaves(data)):
+            raise
+    data = _with_needed_integers(loss, params, data, floats)
+    return _traced_loss(loss, params, data), params, data, n
+
+
+def one_example(data: PyTree) -> PyTree:
+    """The shapes and types of a single example."""
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), data)
+
+
+def count_components(tree: PyTree) -> int:
+    """The length of the flattened tree."""
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
+
+
+def flatten(tree: PyTree) -> Array:
+    """All entries as one vector: leaves in JAX's order, which sorts dictionaries by key."""
+    return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def unflatten(vector: Array, like: PyTree) -> PyTree:
+    """The inverse of :func:`flatten`; ``like`` gives the structure and the shapes."""
+    leaves, structure = jax.tree.flatten(like)
+    ends = np.cumsum([leaf.size for leaf in leaves])
+    return structure.unflatten(
+        vector[end - leaf.size : end].reshape(leaf.shape)
+        for leaf, end in zip(leaves, ends, strict=True)
+    )
+
+
+def component_names(tree: PyTree, root: str = "params") -> tuple[str, ...]:
+    """A name for each entry of the flattened tree: ``params[2]``, ``bias``, ``layer.w[0, 1]``."""
+    names = []
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        stem = ""
+        for key in path:
+            if isinstance(key, jax.tree_util.SequenceKey):
+                stem = f"{stem or root}[{key.idx}]"
+            else:
+                stem += "." * bool(stem) + jax.tree_util.keystr((key,), simple=True)
+        for index in np.ndindex(leaf.shape):
+            names.append((stem or root) + (str(list(index)) if index else ""))
+    return tuple(names)
+
+
+def _map_arrays(
+    convert: Callable[[str, Any], Any], name: str, tree: PyTree, sequences: tuple[type, ...]
+) -> PyTree:
+    def is_array(node: Any) -> bool:
+        return type(node) in sequences and _nested_shape(node) is not None
+
+    leaves, structure = jax.tree.flatten_with_path(tree, is_leaf=is_array)
+    if not leaves:
+        raise ValueError(f"{name} is empty: it holds no arrays.")
+    return structure.unflatten(convert(name + jax.tree_util.keystr(p), leaf) for p, leaf in leaves)
+
+
+def _nested_shape(node: Any) -> tuple[int, ...] | None:
+    """The shape of nested lists of single numbers, judged by first entries; otherwise ``None``."""
+    if isinstance(node, numbers.Number | str) or getattr(node, "shape", None) == ():
+        return ()
+    if type(node) not in (list, tuple):
+        return None
+    if not node:
+        return (0,)
+    inner = _nested_shape(node[0])
+    # A tuple of lists is a pair such as (x, y), and so is a list of a matrix and a vector.
+    if inner is None or (inner and type(node) is tuple):
+        return None
+    last = inner if node[-1] is None else _nested_shape(node[-1])
+    return (len(node), *inner) if last is not None and len(last) == len(inner) else None
+
+
+def _count_examples(name: str, examples: PyTree) -> int:
+    shapes = [leaf.shape for leaf in jax.tree.leaves(examples)]
+    if () in shapes or len({shape[0] for shape in shapes}) > 1:
+        raise ValueError(
+            f"every array in {name} must have one row per example, got shapes "
+            f"{', '.join(map(str, shapes))}. Let the loss close over anything else."
+        )
+    return shapes[0][0]
+
+
+def _traced_loss(loss: Loss, params: PyTree, data: PyTree) -> Loss:
+    def scalar_loss(params: PyTree, example: PyTree) -> Array:
+        value = jnp.asarray(loss(params, example))
+        if value.size != 1:
+            raise ValueError(
+                f"loss must return one number for one example, got shape {value.shape}."
+            )
+        return value.reshape(())
+
+    return as_function("loss", scalar_loss, params, one_example(data), source=loss)
+
+
+def _is_discrete(array: Any) -> bool:
+    return not jnp.issubdtype(array.dtype, jnp.floating)
+
+
+def _with_needed_integers(loss: Loss, params: PyTree, data: PyTree, floats: PyTree) -> PyTree:
+    """The data with an array left discrete only if the loss rejects it as floats."""
+    given, structure = jax.tree.flatten(data)
+    converted = jax.tree.leaves(floats)
+    leaves = [a if _is_discrete(a) else b for a, b in zip(given, converted, strict=True)]
+    for position in [i for i, leaf in enumerate(given) if _is_discrete(leaf)]:
+        trial = [*leaves[:position], converted[position], *leaves[position + 1 :]]
+        try:
+            _traced_loss(loss, params, structure.unflatten(trial))
+        except (TypeError, IndexError, ValueError):
+            leaves[position] = _as_device_integers(given[position])
+        else:
+            leaves = trial
+    return structure.unflatten(leaves)
+
+
+def _as_device_integers(array: Any) -> Any:
+    narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+    if isinstance(array, np.ndarray) and not np.array_equal(narrowed, array):
+        raise ValueError(
+            f"data has integers outside the range of {narrowed.dtype}. Renumber them from 0 or "
+            "set jax_enable_x64."
+        )
+    return narrowed
