@@ -40,7 +40,6 @@ def run_batches(
         with jax.enable_x64(x64):  # The caller may have set it for its own thread alone.
             return runner(batches), time.perf_counter() - start
 
-    # On an accelerator a second thread would hold a second chunk's memory.
     pool = concurrent.futures.ThreadPoolExecutor(runner.n_threads, "jprob-sweep")
     running: dict[concurrent.futures.Future[Any], slice] = {}
     unit, position, n_steps = runner.batches_per_step, 0, 1

@@ -13,8 +13,6 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jprob.core.intake import as_array
-
 # The columns that tables add to those of the grid.
 RESERVED_NAMES = ("replicate", "failed")
 # Its draws are the same under any batching and on any device, which is not so for "rbg".
@@ -191,14 +189,26 @@ def _stacked(where: str, values: list[Any]) -> NDArray[Any] | None:
         array = np.array(values)
     except ValueError:
         return None
-    if array.dtype.kind == "f":
-        return np.asarray(as_array(where, array))
-    if array.dtype.kind not in "biu":
+    if array.dtype.kind not in "biuf":
         return None
-    narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
-    if np.any(narrowed != array):
+    with np.errstate(over="ignore"):
+        narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+    if problem := _rounding_problem(array, narrowed):
         raise ValueError(
-            f"{where} does not fit in {narrowed.dtype}. Give floats, list the axis in static, or "
+            f"{where} {problem} {narrowed.dtype}. Change its units, list the axis in static, or "
             "set jax_enable_x64."
         )
     return narrowed
+
+
+def _rounding_problem(array: NDArray[Any], narrowed: NDArray[Any]) -> str | None:
+    """How rounding would make the function see other points than the table shows."""
+    if array.dtype.kind != "f":
+        return "does not fit in" if np.any(narrowed != array) else None
+    size, limits = np.abs(array[np.isfinite(array) & (array != 0)]), np.finfo(narrowed.dtype)
+    # Beside large entries of a vector, a tiny one may as well be zero.
+    if np.any(size > limits.max) or (array.ndim == 1 and np.any(size < limits.tiny)):
+        return "has a value outside the range of"
+    if len(np.unique(narrowed, axis=0)) < len(np.unique(array, axis=0)):
+        return "has values that are the same in"
+    return None

@@ -1,5 +1,6 @@
 """The host's record of a sweep: one row per replicate, filled in as chunks finish."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
@@ -13,6 +14,9 @@ from jprob.core.memory import require_fit
 from jprob.core.status import Status
 from jprob.simulation.grid import RESERVED_NAMES, Grid
 
+# A point's seed and index.
+POINT_BYTES = 16
+
 
 @dataclasses.dataclass(frozen=True)
 class Ledger:
@@ -24,6 +28,17 @@ class Ledger:
     columns: dict[str, NDArray[Any]]
     finished: NDArray[np.bool_]
     failed: NDArray[np.bool_]
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+    @staticmethod
+    def require_room(grid: Grid, n_replicates: int, output_bytes: int) -> None:
+        """Refuse a sweep whose results would not fit the budget."""
+        n_rows = grid.size * n_replicates
+        require_fit(
+            f"keeping the outputs of {n_rows} replicates",
+            (n_rows * (2 + output_bytes) + grid.size * POINT_BYTES) / float_type().itemsize,
+            "Return only what you need from the function",
+        )
 
     @classmethod
     def empty(cls, grid: Grid, n_replicates: int, outputs: Sequence[Any]) -> Self:
@@ -31,12 +46,7 @@ class Ledger:
         shapes = _common_shapes(outputs)
         leaves, tree = jax.tree.flatten(shapes)
         n_rows = grid.size * n_replicates
-        row_bytes = 2 + sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
-        require_fit(
-            f"keeping the outputs of {n_rows} replicates",
-            n_rows * row_bytes / float_type().itemsize,
-            "Return only what you need from the function",
-        )
+        cls.require_room(grid, n_replicates, sum(leaf.nbytes for leaf in leaves))
         columns = {
             name: np.zeros((n_rows, *leaf.shape), leaf.dtype)
             for name, leaf in named_leaves(shapes, [*grid.labels, *RESERVED_NAMES]).items()
@@ -49,6 +59,8 @@ class Ledger:
         for (name, column), output in zip(self.columns.items(), outputs, strict=True):
             column[rows] = output
             failed |= failures(name, output)
+        new = ~self.finished[rows]
+        self.counts.update(finished=np.count_nonzero(new), failed=np.count_nonzero(new & failed))
         self.failed[rows] = failed
         self.finished[rows] = True
 
@@ -116,6 +128,8 @@ def _common_shapes(outputs: Sequence[Any]) -> Any:
         if jax.dtypes.issubdtype(leaves[0].dtype, jax.dtypes.prng_key):
             raise ValueError("the function returns a random key. Return its jax.random.key_data.")
         dtype = np.result_type(*(leaf.dtype for leaf in leaves))
+        if dtype.kind == "c":
+            raise ValueError("the function returns complex numbers. Return their two real parts.")
         # NumPy and Parquet have no bfloat16 or float8 of their own.
         return np.broadcast_to(np.zeros((), "f4" if dtype.kind == "V" else dtype), leaves[0].shape)
 

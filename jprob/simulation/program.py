@@ -15,9 +15,19 @@ from jprob.simulation.grid import replicate_key
 
 # Under vmap these make every lane wait for the slowest, or run both branches.
 BRANCHING_PRIMITIVES = ("while", "cond")
-# Parameters that do not change a primitive's value: labels, and rules for later transformations.
+# Parameters that do not change a primitive's value: labels, rules for later transformations, and
+# the Python source of a jaxpr that is there too.
 IGNORED_PARAMETERS = frozenset(
-    "name policy rule jvp_jaxpr_fun fwd_jaxpr_thunk bwd out_trees".split()
+    [
+        "name",
+        "computation",
+        "policy",
+        "rule",
+        "jvp_jaxpr_fun",
+        "fwd_jaxpr_thunk",
+        "bwd",
+        "out_trees",
+    ]
 )
 
 
@@ -55,7 +65,7 @@ class Program:
 
     def fingerprint(self) -> str:
         """A hash of what is computed, the closed-over arrays included."""
-        return _digest([self.survey.digest, *map(_array_digest, self.constants)])
+        return digest([self.survey.digest, *map(array_digest, self.constants)])
 
 
 def trace(fn: Callable[..., Any], static: Mapping[str, Any], traced: Mapping[str, Any]) -> Program:
@@ -81,9 +91,9 @@ def trace(fn: Callable[..., Any], static: Mapping[str, Any], traced: Mapping[str
     random, shared = _split_by_key(jaxpr)
     survey = _survey(jaxpr)
     # This setting changes the draws without showing in the trace.
-    digest = _digest([survey.digest, str(jax.config.values["jax_threefry_partitionable"])])
+    combined = digest([survey.digest, str(jax.config.values["jax_threefry_partitionable"])])
     return Program(
-        survey._replace(digest=digest),
+        survey._replace(digest=combined),
         jaxpr,
         list(closed.consts),
         outputs,
@@ -115,7 +125,7 @@ def _survey(jaxpr: Any) -> Survey:
 
     def atom(value: Any) -> str:
         if isinstance(value, jaxprs.Literal):
-            return f"{_array_digest(value.val)}:{value.aval}"
+            return f"{array_digest(value.val)}:{value.aval}"
         return f"{positions.setdefault(value, len(positions))}:{value.aval}"
 
     words = [*map(atom, jaxpr.constvars), "from", *map(atom, jaxpr.invars)]
@@ -128,17 +138,19 @@ def _survey(jaxpr: Any) -> Survey:
         inner = list(_inner_surveys(eqn))
         opaque |= unseen or any(survey.opaque for survey in inner)
         branches |= name in BRANCHING_PRIMITIVES or any(survey.branches for survey in inner)
-    digest = _digest([*words, "return", *map(atom, jaxpr.outvars)])
-    _surveys[jaxpr] = Survey(digest, opaque, branches, _peak_bytes(jaxpr.eqns, jaxpr.outvars))
+    whole = digest([*words, "return", *map(atom, jaxpr.outvars)])
+    _surveys[jaxpr] = Survey(whole, opaque, branches, _peak_bytes(jaxpr.eqns, jaxpr.outvars))
     return _surveys[jaxpr]
 
 
 def _text(value: Any) -> str:
     if hasattr(value, "eqns"):
-        constants = map(_array_digest, getattr(value, "consts", ()))
-        return _digest([_survey(_open(value)).digest, *constants])
+        constants = map(array_digest, getattr(value, "consts", ()))
+        return digest([_survey(_open(value)).digest, *constants])
     if isinstance(value, np.ndarray | jax.Array):
-        return _array_digest(value)
+        return array_digest(value)
+    if hasattr(value, "random_bits"):  # A generator of keys: a tuple of functions, and a name.
+        return value.name
     if isinstance(value, dict):
         return _text(sorted(value.items()))
     if isinstance(value, set | frozenset):
@@ -187,10 +199,10 @@ def _is_key(array: Any) -> bool:
     return isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def _array_digest(array: Any) -> str:
+def array_digest(array: Any) -> str:
     array = np.asarray(jax.random.key_data(array) if _is_key(array) else array)
     return f"{array.dtype.str}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"
 
 
-def _digest(words: list[str]) -> str:
+def digest(words: list[str]) -> str:
     return hashlib.sha256(" ".join(words).encode()).hexdigest()

@@ -44,7 +44,7 @@ class SweepResult:
         finished = ledger.finished.reshape(shape)
         if not finished.all():
             for leaf in leaves:
-                leaf[~finished] = np.nan if leaf.dtype.kind in "fc" else -(leaf.dtype.kind == "i")
+                leaf[~finished] = np.nan if leaf.dtype.kind == "f" else -(leaf.dtype.kind == "i")
         return cls(
             values=jax.tree.unflatten(ledger.tree, leaves),
             failed=ledger.failed.reshape(shape),
@@ -106,10 +106,10 @@ class SweepResult:
         outputs = {name: x for name, x in self._columns().items() if not is_status(name, x)}
         means = {}
         for name, column in scalar_columns(outputs).items():
-            values = column.reshape(valid.shape).astype(np.result_type(column, np.float64))
+            values = column.reshape(valid.shape).astype(np.float64)
             with np.errstate(invalid="ignore", divide="ignore"):
                 mean = values.sum(-1, where=valid) / count
-                squares = np.sum(np.abs(values - mean[..., None]) ** 2, -1, where=valid)
+                squares = np.sum((values - mean[..., None]) ** 2, -1, where=valid)
                 means[name] = mean, np.sqrt(squares / (count - 1) / count)
         return means
 

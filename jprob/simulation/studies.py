@@ -1,7 +1,7 @@
 """The two usual studies: how often a test rejects, and how often an interval covers."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Unpack
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -144,7 +144,7 @@ def _per_outcome(convert: Callable[[Any], Any], output: Any) -> Any:
 
 
 def _is_boolean(value: Any) -> bool:
-    return isinstance(value, bool) or getattr(value, "dtype", None) == bool  # noqa: E721
+    return isinstance(value, bool) or getattr(value, "dtype", None) == jnp.bool
 
 
 def _is_decision(outcome: Any) -> bool:
@@ -171,12 +171,12 @@ def _pvalue(outcome: Any) -> Array:
         return _unless_failed(outcome.pvalue, getattr(outcome, "status", 0))
     if _is_decision(outcome):
         return _unless_failed(jnp.logical_not(outcome[0]), outcome[1])
-    if isinstance(outcome, tuple | list):
-        return jnp.stack([_pvalue(item) for item in outcome])
-    if not isinstance(outcome, Array | np.ndarray | np.floating | float):
+    # A tuple could be (statistic, pvalue), and an integer a decision.
+    is_array = isinstance(outcome, Array | np.ndarray | np.floating | float)
+    if not is_array or not jnp.issubdtype(jnp.result_type(outcome), jnp.floating):
         raise ValueError(
-            "fn must return a test's result, p-values or a dict of those, "
-            f"got a {type(outcome).__name__}."
+            "fn must return a test's result, a float array of p-values, (rejected, status) or a "
+            f"dict of those, got {getattr(outcome, 'dtype', type(outcome).__name__)}."
         )
     return jnp.asarray(outcome, float_type())
 
@@ -190,10 +190,9 @@ def _interval(outcome: Any, truth: Any) -> dict[str, Array]:
             "(covered, status), or a dict of those."
         )
     parts = [jnp.asarray(part, float_type()) for part in [*outcome, truth][:3]]
-    if parts[1].shape != parts[0].shape or parts[2].shape not in ((), parts[0].shape):
-        if parts[0].shape and parts[1].shape:
-            shapes = ", ".join(str(part.shape) for part in parts)
-            raise ValueError(f"low, high and truth must be scalars or of one shape, got {shapes}.")
+    if len({part.shape for part in parts} - {()}) > 1:
+        shapes = ", ".join(str(part.shape) for part in parts)
+        raise ValueError(f"low, high and truth must be scalars or of one shape, got {shapes}.")
     low, high, target = jnp.broadcast_arrays(*parts)
     failed = jnp.isnan(low) | jnp.isnan(high) | jnp.isnan(target)
     covered = jnp.where(failed, jnp.nan, (low <= target) & (target <= high)).astype(low.dtype)

@@ -19,11 +19,14 @@ def grid_columns(axes: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
 
 def scalar_columns(columns: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     """Split each column of arrays into one column per entry, named like ``params[0]``."""
-    return {
+    split = {
         entry_name(name, index): column[(slice(None), *index)]
         for name, column in columns.items()
         for index in np.ndindex(column.shape[1:])
     }
+    if len(split) < sum(math.prod(column.shape[1:]) for column in columns.values()):
+        raise ValueError(f"one of the outputs {list(columns)} is named like an entry of another.")
+    return split
 
 
 def entry_name(name: str, index: tuple[int, ...]) -> str:
