@@ -1,0 +1,178 @@
+"""The result of comparing samples, and the kernel that bins them and fills it in."""
+
+import dataclasses
+import itertools
+import statistics
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core import checks
+from jprob.core.kernel import kernel
+from jprob.core.options import as_fraction
+from jprob.core.results import Result, static_field
+from jprob.core.status import Check, Status
+from jprob.frontiers.features import Features
+from jprob.frontiers.frontier import area_under, frontier_on_grid, integral
+from jprob.frontiers.kmeans import kmeans
+from jprob.frontiers.noise import count, sampling_noise
+from jprob.frontiers.smoothing import Smoother, added_count_check, smoothed
+
+# A permutation within this many roundings of the observed value ties with it.
+TIE_ROUNDINGS = 100
+
+
+class SampleComparison(Result):
+    """How far samples are from a reference. With several models, the fields down to ``q`` have
+    one row per model.
+
+    Attributes:
+        frontier_integral: From 0, for equal histograms, to 1, for disjoint ones.
+        stderr: Its standard deviation over new samples and new keys.
+        null_frontier_integral: Its mean for two samples of one law, at these sizes.
+        pvalue: The permutation p-value of "the two samples share one law".
+        mauve: The MAUVE score, from 1 for equal histograms down to about 0.
+        mauve_stderr: Its standard deviation over new samples and new keys.
+        null_mauve: Its mean for two samples of one law, at these sizes.
+        null_distribution: The frontier integral under each permutation.
+        frontier: Rows (KL(p|r), KL(q|r)) at MAUVE's mixture weights, from 1e-6 to 1 - 1e-6.
+        q: The model's smoothed histogram.
+        p: The reference's smoothed histogram.
+        inertia: The sum of squared distances to the bins' centres, after PCA if there is any.
+        rank: The number of columns or principal components that were clustered.
+        n_iter: Lloyd iterations of the best start.
+        labels: The bin of each row of ``x``, then of each model, if ``return_labels`` was set.
+        names: The models' names, if ``y`` was a collection.
+    """
+
+    frontier_integral: Array
+    stderr: Array
+    null_frontier_integral: Array
+    pvalue: Array
+    mauve: Array
+    mauve_stderr: Array
+    null_mauve: Array
+    null_distribution: Array = dataclasses.field(repr=False)
+    frontier: Array
+    q: Array
+    p: Array
+    inertia: Array = dataclasses.field(repr=False)
+    rank: Array = dataclasses.field(repr=False)
+    n_iter: Array = dataclasses.field(repr=False)
+    labels: Array | None
+    names: tuple[str, ...] | None = static_field()
+
+    def confidence_interval(self, confidence_level: float = 0.95) -> tuple[Array, Array]:
+        """A normal interval for the mean of ``frontier_integral`` at these sizes and bins."""
+        level = as_fraction("confidence_level", confidence_level)
+        margin = statistics.NormalDist().inv_cdf((1 + level) / 2) * self.stderr
+        value = self.frontier_integral
+        return jnp.maximum(value - margin, 0), jnp.minimum(value + margin, 1)
+
+
+class Plan(NamedTuple):
+    """The options of a comparison that are fixed at compile time."""
+
+    sizes: tuple[int, ...]
+    names: tuple[str, ...] | None
+    n_columns: int | None
+    n_bins: int
+    rule: str
+    n_points: int
+    n_init: int
+    max_iter: int
+    n_resamples: int
+    return_labels: bool
+
+
+@kernel("compare_samples", static=("plan",))
+def binned_comparison(
+    key: Array, features: Features, added: Array, scaling: Array, tol: Array, *, plan: Plan
+) -> tuple[SampleComparison, list[Check]]:
+    """The second stage of a comparison: cluster, count, summarise and resample."""
+    cluster_key, noise_key = jax.random.split(key)
+    points, k = features.points, plan.n_bins
+    if features.axes is not None:
+        points = points @ features.axes[:, : plan.n_columns]
+    best, trials = kmeans(
+        cluster_key,
+        jax.lax.stop_gradient(points),
+        k,
+        n_init=plan.n_init,
+        tol=tol,
+        max_iter=plan.max_iter,
+    )
+    # Row 0 is the final partition. The spread of the others is the clustering noise.
+    partitions = jnp.concatenate([best.labels[None], trials])
+    # Smoothing must not give mass to bins that exist only because k exceeds the distinct rows.
+    occupied = jax.vmap(lambda labels: count(labels, k) > 0)(partitions)
+    x_labels, y_labels = _by_sample(partitions, plan.sizes, k)
+
+    def describe(x_counts: Array, y_counts: Array, present: Array) -> tuple[Array, ...]:
+        p, q = (
+            smoothed(counts.astype(points.dtype), Smoother(plan.rule, added), present)
+            for counts in (x_counts, y_counts)
+        )
+        frontier = frontier_on_grid(p, q, plan.n_points)
+        return jnp.stack([integral(p, q), area_under(frontier, scaling)]), frontier, p, q
+
+    def compare(labels: Array) -> dict[str, Any]:
+        counts = (jax.vmap(lambda row: count(row, k))(side) for side in (x_labels, labels))
+        values, frontiers, ps, qs = jax.vmap(describe)(*counts, occupied)
+        noise = sampling_noise(
+            noise_key,
+            x_labels[0],
+            labels[0],
+            lambda x_counts, y_counts: describe(x_counts, y_counts, occupied[0])[0],
+            n_bins=k,
+            n_resamples=plan.n_resamples,
+        )
+        stderr = jnp.sqrt(noise.variance + jnp.var(values[1:], axis=0, ddof=1))
+        null, null_means = noise.null_distribution[0], jnp.mean(noise.null_distribution, axis=1)
+        reached = null >= values[0, 0] * (1 - TIE_ROUNDINGS * jnp.finfo(null.dtype).eps)
+        return {
+            "frontier_integral": values[0, 0],
+            "stderr": stderr[0],
+            "null_frontier_integral": null_means[0],
+            "pvalue": (1 + jnp.sum(reached, dtype=null.dtype)) / (1 + len(null)),
+            "mauve": values[0, 1],
+            "mauve_stderr": stderr[1],
+            "null_mauve": null_means[1],
+            "null_distribution": null,
+            "frontier": frontiers[0],
+            "q": qs[0],
+            "p": ps[0],
+        }
+
+    if plan.names is None:
+        fields = compare(y_labels[0])
+    else:
+        fields = jax.lax.map(compare, y_labels)
+        fields["p"] = fields["p"][0]
+    result = SampleComparison(
+        **fields,
+        inertia=jnp.square(jnp.sqrt(best.inertia) * features.unit),
+        rank=features.rank,
+        n_iter=best.n_iter,
+        labels=best.labels if plan.return_labels else None,
+        names=plan.names,
+    )
+    unfinished = f"k-means had not settled after max_iter={plan.max_iter} steps. Raise it, or tol."
+    return result, [
+        Check(features.rank < 0, Status.BAD_INPUT, "the features were refused."),
+        added_count_check(added),
+        *checks.positive(scaling=scaling, tol=tol),
+        Check(~(best.gain <= tol), Status.NOT_CONVERGED, unfinished),
+    ]
+
+
+def _by_sample(partitions: Array, sizes: tuple[int, ...], padding: int) -> tuple[Array, Array]:
+    """The reference's labels, and the models' padded to one length so that they compile once."""
+    first, *models = jnp.split(partitions, list(itertools.accumulate(sizes[:-1])), axis=1)
+    padded = [
+        jnp.pad(labels, ((0, 0), (0, max(sizes[1:]) - labels.shape[1])), constant_values=padding)
+        for labels in models
+    ]
+    return first, jnp.stack(padded)

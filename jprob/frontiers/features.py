@@ -1,0 +1,142 @@
+"""Pool samples into one array for clustering: unit rows if asked, then principal components."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jprob.core import checks
+from jprob.core.intake import CENTRE_SAMPLE, ArrayLike, as_clouds, as_numbers, float_type
+from jprob.core.kernel import kernel
+from jprob.core.memory import require_fit
+from jprob.core.status import Check, Status
+
+# The largest entry is scaled to this. Its square can be summed, and 1e-30 of it still squares.
+LARGEST_ENTRY = 2.0**40
+# An eager call keeps a multiple of this many components, so that similar data compile once.
+MIN_RANK_STEP = 32
+# Square matrices that an eigendecomposition holds at once.
+EIGH_COPIES = 4
+
+
+class Features(NamedTuple):
+    """Rows of all the samples, near the origin, and the way to their principal components."""
+
+    points: Array
+    # The length, in the user's units, of one unit of `points`.
+    unit: Array
+    # Principal axes as columns, largest first and zero from `rank` on; None without PCA.
+    axes: Array | None
+    rank: Array
+
+
+def as_models(y: ArrayLike) -> tuple[dict[str, ArrayLike], tuple[str, ...] | None]:
+    """The models' samples by their names in errors, and their labels if ``y`` is a collection."""
+    if isinstance(y, Mapping):
+        models = {f"y[{label!r}]": sample for label, sample in y.items()}
+        labels = tuple(map(str, y))
+    elif _holds_matrices(y):
+        models = {f"y[{position}]": sample for position, sample in enumerate(y)}
+        labels = tuple(f"model {position}" for position in range(len(y)))
+    else:
+        return {"y": y}, None
+    if not models:
+        raise ValueError("y is empty: it holds no model's sample.")
+    return models, labels
+
+
+def as_samples(samples: dict[str, ArrayLike], *, normalize: bool) -> list[Array]:
+    """Float matrices with equal numbers of columns and at least two rows."""
+    arrays = {name: as_numbers(name, sample) for name, sample in samples.items()}
+    # The kernel centres too, so large arrays are copied here only if rounding would lose digits.
+    rounded = any(array.dtype != float_type() for array in arrays.values())
+    clouds, _ = as_clouds(arrays, centre=rounded and not normalize)
+    for name, cloud in zip(samples, clouds, strict=True):
+        if len(cloud) < 2:
+            raise ValueError(f"{name} must have at least 2 rows, got shape {cloud.shape}.")
+    return clouds
+
+
+def centred(samples: list[Array]) -> tuple[Array, Array]:
+    """All rows, moved to a typical row of the first sample and scaled to at most 1; the scale."""
+    some = jax.lax.stop_gradient(samples[0][:: max(1, len(samples[0]) // CENTRE_SAMPLE)])
+    origin = some[jnp.argmin(jnp.sum(jnp.abs(some - jnp.mean(some, axis=0)), axis=1))]
+    extents = [jnp.max(jnp.abs(sample - origin)) for sample in samples]
+    extent = jax.lax.stop_gradient(jnp.max(jnp.array(extents)))
+    extent = jnp.where(extent > 0, extent, 1)
+    return (jnp.concatenate(samples) - origin) / extent, extent
+
+
+@kernel("compare_samples", static=("names", "normalize", "max_rank"))
+def pooled_features(
+    samples: list[Array],
+    explained_variance: Array | None,
+    *,
+    names: tuple[str, ...],
+    normalize: bool,
+    max_rank: int | None,
+) -> tuple[Features, list[Check]]:
+    """The first stage of a comparison. An eager caller reads the rank from it."""
+    samples = jax.lax.stop_gradient(samples)
+    valid = checks.finite(**dict(zip(names, samples, strict=True)))
+    points, extent = centred([_unit_rows(sample) for sample in samples] if normalize else samples)
+    features = Features(
+        points * LARGEST_ENTRY, extent / LARGEST_ENTRY, None, jnp.int32(points.shape[1])
+    )
+    if explained_variance is None:
+        return features, valid
+    axes, rank = _principal_axes(features.points, jax.lax.stop_gradient(explained_variance))
+    outside = ~((explained_variance > 0) & (explained_variance <= 1))
+    valid.append(Check(outside, Status.BAD_INPUT, "explained_variance must lie in (0, 1]."))
+    if max_rank is not None:
+        message = f"that share of variance takes {{0:.0f}} components. Raise max_rank={max_rank}."
+        valid.append(Check(rank > max_rank, Status.BAD_INPUT, message, (rank,)))
+    return features._replace(axes=axes[:, :max_rank], rank=rank), valid
+
+
+def columns_to_keep(features: Features) -> int | None:
+    """The rank, rounded up by at most an eighth of itself or one step; all columns if traced."""
+    if features.axes is None or isinstance(features.rank, jax.core.Tracer):
+        return None
+    rank = int(features.rank)
+    step = max(MIN_RANK_STEP, 2 ** (rank.bit_length() - 4))
+    return step * math.ceil(rank / step)
+
+
+def _holds_matrices(y: ArrayLike) -> bool:
+    if isinstance(y, list | tuple):
+        return len(y) > 0 and np.ndim(y[0]) == 2
+    return getattr(y, "ndim", None) == 3
+
+
+def _unit_rows(rows: Array) -> Array:
+    """Rows of length one; a zero row stays zero."""
+    largest = jnp.max(jnp.abs(rows), axis=1, keepdims=True)
+    largest = jnp.where(largest > 0, largest, 1)
+    lengths = jnp.linalg.norm(rows / largest, axis=1, keepdims=True)
+    return rows / (largest * jnp.maximum(lengths, 1))
+
+
+def _principal_axes(points: Array, explained_variance: Array) -> tuple[Array, Array]:
+    """The fewest axes that hold this share of the variance, from the smaller Gram matrix."""
+    n, d = points.shape
+    require_fit("PCA", EIGH_COPIES * min(n, d) ** 2, "Reduce the number of features first")
+    mean = jnp.mean(points, axis=0)
+    if d <= n:
+        gram = points.T @ points - n * jnp.outer(mean, mean)
+    else:
+        points = points - mean
+        gram = points @ points.T
+    total = jnp.trace(gram)
+    shares, vectors = jnp.linalg.eigh(jnp.where(total > 0, gram / total, 0))
+    shares, vectors = shares[::-1], vectors[:, ::-1]
+    # Directions that hold only rounding error are never kept.
+    real = shares > jnp.finfo(shares.dtype).eps * shares[0]
+    kept = real & (jnp.cumsum(shares) - shares < explained_variance)
+    if d > n:
+        vectors = points.T @ (vectors / jnp.sqrt(jnp.where(kept, shares * total, 1)))
+    return jnp.where(kept, vectors, 0), jnp.maximum(jnp.sum(kept, dtype=jnp.int32), 1)

@@ -1,0 +1,133 @@
+"""k-means by Lloyd's iteration, in blocks of rows, with starts that race and no lost clusters."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core.blocks import map_blocks, sum_blocks
+from jprob.core.control import only_if
+from jprob.core.distances import MAX_DIRECT_COLUMNS, squared_distances
+from jprob.core.memory import how_many_fit
+
+# Starts are compared once moving the centres would lower the inertia by less than this share.
+TRIAL_TOL = 0.02
+# Larger blocks of distances make the matrix product no faster.
+BLOCK_ENTRIES = 2**23
+# A squared distance from a matrix product is good to about this many roundings of |x|².
+PRODUCT_ROUNDINGS = 32
+# A block is redone by subtracting if more than this share of its rows is below that resolution.
+MAX_BLURRED_SHARE = 1 / 32
+
+
+class Partition(NamedTuple):
+    """The state of Lloyd's iteration, after rows were assigned and the centres moved."""
+
+    centres: Array
+    labels: Array
+    inertia: Array
+    # The share of the inertia that the last move removed; infinite after a cluster was refilled.
+    gain: Array
+    n_iter: Array
+
+
+def kmeans(
+    key: Array, points: Array, n_clusters: int, *, n_init: int, tol: Array, max_iter: int
+) -> tuple[Partition, Array]:
+    """Cluster rows that lie around the origin, by Lloyd's iteration from random rows.
+
+    Every start runs until it slows down, and the best goes on until its gain is below ``tol``.
+    A cluster ends empty only if there are fewer distinct rows than clusters.
+
+    Returns:
+        The best partition, and the ``(n_init, n)`` labels at which the starts were compared.
+    """
+    unset = jnp.array(jnp.inf, points.dtype)
+
+    def fresh(key: Array) -> Partition:
+        centres = points[distinct_rows(key, len(points), n_clusters)]
+        return Partition(centres, jnp.zeros(len(points), jnp.int32), unset, unset, jnp.int32(0))
+
+    # The last round resumes the best start, so that one compiled loop serves both purposes.
+    def run(best: Partition, turn: tuple[Array, Array]) -> tuple[Partition, Array]:
+        key, is_last = turn
+        target = jnp.where(is_last, tol, jnp.maximum(tol, TRIAL_TOL))
+        state = jax.lax.while_loop(
+            lambda state: (state.gain > target) & (state.n_iter < max_iter),
+            lambda state: _step(jax.random.fold_in(key, state.n_iter), points, state),
+            _select(is_last, best, fresh(key)),
+        )
+        return _select(is_last | (state.inertia < best.inertia), state, best), state.labels
+
+    turns = jax.random.split(key, n_init + 1), jnp.arange(n_init + 1) == n_init
+    shapes = jax.eval_shape(fresh, key)
+    nothing = jax.tree.map(jnp.zeros_like, shapes)._replace(inertia=unset)
+    best, labels = jax.lax.scan(run, nothing, turns)
+    return best, labels[:-1]
+
+
+def distinct_rows(key: Array, n: int, size: int) -> Array:
+    """Indices drawn without replacement; the same in every precision, and without a full sort."""
+    return jax.lax.top_k(jax.random.uniform(key, (n,), jnp.float32), size)[1]
+
+
+def rows_per_block(n: int, width: int) -> int:
+    """How many rows to take at once, when each needs a few vectors of this length."""
+    return how_many_fit(8 * width, min(n, max(1, BLOCK_ENTRIES // width)))
+
+
+def _step(key: Array, points: Array, state: Partition) -> Partition:
+    (n, d), k = points.shape, len(state.centres)
+    index, block = jnp.arange(n), rows_per_block(n, max(k, d))
+
+    def rows(at: Array) -> Array:
+        return points if len(at) == n else points[at]
+
+    labels, squares = map_blocks(lambda at: _nearest(rows(at), state.centres), index, block)
+
+    # Summing offsets rather than rows leaves a cluster of equal rows exactly on them.
+    def total_offsets(at: Array, present: Array) -> Array:
+        offsets = rows(at) - state.centres[labels[at]]
+        return jax.ops.segment_sum(offsets, jnp.where(present, labels[at], k), k)
+
+    sizes = jnp.bincount(labels, length=k).astype(points.dtype)[:, None]
+    moves = sum_blocks(total_offsets, index, block) / jnp.maximum(sizes, 1)
+    before, removed = jnp.sum(squares), jnp.sum(sizes * moves**2)
+
+    # Empty clusters restart on rows drawn by their squared distance, as in k-means++.
+    refill = (sizes == 0) & (before > 0)
+
+    def refilled(centres: Array) -> Array:
+        cumulative = jnp.cumsum(squares)
+        draws = cumulative[-1] * (1 - jax.random.uniform(key, (k,), jnp.float32))
+        return jnp.where(refill, points[jnp.searchsorted(cumulative, draws)], centres)
+
+    centres = only_if(jnp.any(refill), refilled, state.centres + moves)
+    gain = jnp.where(jnp.any(refill), jnp.inf, removed / jnp.where(before > 0, before, 1))
+    return Partition(centres, labels, jnp.maximum(before - removed, 0), gain, state.n_iter + 1)
+
+
+def _nearest(rows: Array, centres: Array) -> tuple[Array, Array]:
+    """Each row's nearest centre, and its squared distance from it."""
+
+    def choose(scores: Array) -> tuple[Array, Array]:
+        labels = jnp.argmin(scores, axis=1).astype(jnp.int32)
+        return labels, jnp.sum(jnp.square(rows - centres[labels]), axis=1)
+
+    if rows.shape[1] <= MAX_DIRECT_COLUMNS:
+        return choose(squared_distances(rows, centres))
+    labels, squares = choose(jnp.sum(centres**2, axis=1) / 2 - rows @ centres.T)
+
+    # Tight groups far from the origin cannot be told apart by the product.
+    resolution = PRODUCT_ROUNDINGS * jnp.finfo(rows.dtype).eps * jnp.sum(rows**2, axis=1)
+    blurred = jnp.mean((squares > 0) & (squares < resolution)) > MAX_BLURRED_SHARE
+
+    def by_subtracting(_: tuple[Array, Array]) -> tuple[Array, Array]:
+        return choose(jax.lax.map(lambda c: jnp.sum(jnp.square(rows - c), axis=1), centres).T)
+
+    return only_if(blurred, by_subtracting, (labels, squares))
+
+
+def _select(condition: Array, first: Partition, second: Partition) -> Partition:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
