@@ -3,22 +3,25 @@
 import dataclasses
 import itertools
 import statistics
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jprob.core import checks
+from jprob.core.blocks import map_blocks
 from jprob.core.kernel import kernel
+from jprob.core.memory import how_many_fit
 from jprob.core.options import as_fraction
 from jprob.core.results import Result, static_field
 from jprob.core.status import Check, Status
 from jprob.frontiers.features import Features
-from jprob.frontiers.frontier import area_under, frontier_on_grid, integral
+from jprob.frontiers.frontier import FLOATS_PER_TERM, area_under, frontier_on_grid, integral
 from jprob.frontiers.kmeans import kmeans
-from jprob.frontiers.noise import count, sampling_noise
-from jprob.frontiers.smoothing import Smoother, added_count_check, smoothed
+from jprob.frontiers.noise import count, resampled_counts, sampling_variance
+from jprob.frontiers.smoothing import added_count_check, smoothed
 
 # A permutation within this many roundings of the observed value ties with it.
 TIE_ROUNDINGS = 100
@@ -110,41 +113,8 @@ def binned_comparison(
     occupied = jax.vmap(lambda labels: count(labels, k) > 0)(partitions)
     x_labels, y_labels = _by_sample(partitions, plan.sizes, k)
 
-    def describe(x_counts: Array, y_counts: Array, present: Array) -> tuple[Array, ...]:
-        p, q = (
-            smoothed(counts.astype(points.dtype), Smoother(plan.rule, added), present)
-            for counts in (x_counts, y_counts)
-        )
-        frontier = frontier_on_grid(p, q, plan.n_points)
-        return jnp.stack([integral(p, q), area_under(frontier, scaling)]), frontier, p, q
-
-    def compare(labels: Array) -> dict[str, Any]:
-        counts = (jax.vmap(lambda row: count(row, k))(side) for side in (x_labels, labels))
-        values, frontiers, ps, qs = jax.vmap(describe)(*counts, occupied)
-        noise = sampling_noise(
-            noise_key,
-            x_labels[0],
-            labels[0],
-            lambda x_counts, y_counts: describe(x_counts, y_counts, occupied[0])[0],
-            n_bins=k,
-            n_resamples=plan.n_resamples,
-        )
-        stderr = jnp.sqrt(noise.variance + jnp.var(values[1:], axis=0, ddof=1))
-        null, null_means = noise.null_distribution[0], jnp.mean(noise.null_distribution, axis=1)
-        reached = null >= values[0, 0] * (1 - TIE_ROUNDINGS * jnp.finfo(null.dtype).eps)
-        return {
-            "frontier_integral": values[0, 0],
-            "stderr": stderr[0],
-            "null_frontier_integral": null_means[0],
-            "pvalue": (1 + jnp.sum(reached, dtype=null.dtype)) / (1 + len(null)),
-            "mauve": values[0, 1],
-            "mauve_stderr": stderr[1],
-            "null_mauve": null_means[1],
-            "null_distribution": null,
-            "frontier": frontiers[0],
-            "q": qs[0],
-            "p": ps[0],
-        }
+    def compare(labels: Array) -> dict[str, Array]:
+        return _summaries(noise_key, x_labels, labels, occupied, added, scaling, plan)
 
     if plan.names is None:
         fields = compare(y_labels[0])
@@ -166,6 +136,55 @@ def binned_comparison(
         *checks.positive(scaling=scaling, tol=tol),
         Check(~(best.gain <= tol), Status.NOT_CONVERGED, unfinished),
     ]
+
+
+def _summaries(
+    key: Array,
+    x_labels: Array,
+    y_labels: Array,
+    occupied: Array,
+    added: Array,
+    scaling: Array,
+    plan: Plan,
+) -> dict[str, Array]:
+    """One model's fields of the result. The arrays have one row per partition."""
+    k, n_partitions = plan.n_bins, len(occupied)
+    observed = jnp.stack([jax.vmap(count, (0, None))(side, k) for side in (x_labels, y_labels)], 1)
+    resampled = resampled_counts(
+        key, x_labels[0], y_labels[0], n_bins=k, n_resamples=plan.n_resamples
+    )
+    # All the tables go through one call, which then compiles once.
+    tables = jnp.concatenate([observed, resampled.reshape(-1, 2, k)]).astype(scaling.dtype)
+    partition = np.pad(np.arange(n_partitions), (0, len(tables) - n_partitions))
+
+    def describe(table: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+        counts, present = table
+        histograms = jax.vmap(smoothed, (0, None, None, None))(counts, plan.rule, added, present)
+        p, q = histograms
+        frontier = frontier_on_grid(p, q, plan.n_points)
+        return jnp.stack([integral(p, q), area_under(frontier, scaling)]), frontier, histograms
+
+    block = how_many_fit(FLOATS_PER_TERM * plan.n_points * k, len(tables))
+    values, frontiers, histograms = map_blocks(
+        jax.vmap(describe), (tables, occupied[partition]), block
+    )
+    null, plus, minus = values[n_partitions:].reshape(3, -1, 2)
+    clustering_variance = jnp.var(values[1:n_partitions], axis=0, ddof=1)
+    stderr, null_mean = jnp.sqrt(sampling_variance(plus, minus) + clustering_variance), null.mean(0)
+    reached = null[:, 0] >= values[0, 0] * (1 - TIE_ROUNDINGS * jnp.finfo(null.dtype).eps)
+    return {
+        "frontier_integral": values[0, 0],
+        "stderr": stderr[0],
+        "null_frontier_integral": null_mean[0],
+        "pvalue": (1 + jnp.sum(reached, dtype=null.dtype)) / (1 + len(null)),
+        "mauve": values[0, 1],
+        "mauve_stderr": stderr[1],
+        "null_mauve": null_mean[1],
+        "null_distribution": null[:, 0],
+        "frontier": frontiers[0],
+        "q": histograms[0, 1],
+        "p": histograms[0, 0],
+    }
 
 
 def _by_sample(partitions: Array, sizes: tuple[int, ...], padding: int) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from jprob.core.distances import MAX_DIRECT_COLUMNS, squared_distances
 from jprob.core.memory import how_many_fit
 
 # Starts are compared once moving the centres would lower the inertia by less than this share.
-TRIAL_TOL = 0.02
+TRIAL_TOL = 0.05
 # Larger blocks of distances make the matrix product no faster.
 BLOCK_ENTRIES = 2**23
 # A squared distance from a matrix product is good to about this many roundings of |x|².
@@ -44,32 +44,27 @@ def kmeans(
         The best partition, and the ``(n_init, n)`` labels at which the starts were compared.
     """
     unset = jnp.array(jnp.inf, points.dtype)
+    # One draw serves all purposes, since each call to the generator is slow to compile. It is
+    # float32 so that both precisions start alike.
+    draws = jax.random.uniform(key, (n_init + 1, len(points)), jnp.float32)
+    seeds, refill_draws = jax.lax.top_k(draws, n_clusters)[1], draws[-1, :n_clusters]
 
-    def fresh(key: Array) -> Partition:
-        centres = points[distinct_rows(key, len(points), n_clusters)]
-        return Partition(centres, jnp.zeros(len(points), jnp.int32), unset, unset, jnp.int32(0))
+    def fresh(seed: Array) -> Partition:
+        return Partition(points[seed], jnp.zeros(len(points), jnp.int32), unset, unset, jnp.int32(0))
 
-    # The last round resumes the best start, so that one compiled loop serves both purposes.
+    # The last turn resumes the best start, so that one compiled loop serves both purposes.
     def run(best: Partition, turn: tuple[Array, Array]) -> tuple[Partition, Array]:
-        key, is_last = turn
+        seed, is_last = turn
         target = jnp.where(is_last, tol, jnp.maximum(tol, TRIAL_TOL))
         state = jax.lax.while_loop(
             lambda state: (state.gain > target) & (state.n_iter < max_iter),
-            lambda state: _step(jax.random.fold_in(key, state.n_iter), points, state),
-            _select(is_last, best, fresh(key)),
+            lambda state: _step(points, state, refill_draws),
+            _select(is_last, best, fresh(seed)),
         )
         return _select(is_last | (state.inertia < best.inertia), state, best), state.labels
 
-    turns = jax.random.split(key, n_init + 1), jnp.arange(n_init + 1) == n_init
-    shapes = jax.eval_shape(fresh, key)
-    nothing = jax.tree.map(jnp.zeros_like, shapes)._replace(inertia=unset)
-    best, labels = jax.lax.scan(run, nothing, turns)
+    best, labels = jax.lax.scan(run, fresh(seeds[0]), (seeds, jnp.arange(n_init + 1) == n_init))
     return best, labels[:-1]
-
-
-def distinct_rows(key: Array, n: int, size: int) -> Array:
-    """Indices drawn without replacement; the same in every precision, and without a full sort."""
-    return jax.lax.top_k(jax.random.uniform(key, (n,), jnp.float32), size)[1]
 
 
 def rows_per_block(n: int, width: int) -> int:
@@ -77,7 +72,7 @@ def rows_per_block(n: int, width: int) -> int:
     return how_many_fit(8 * width, min(n, max(1, BLOCK_ENTRIES // width)))
 
 
-def _step(key: Array, points: Array, state: Partition) -> Partition:
+def _step(points: Array, state: Partition, refill_draws: Array) -> Partition:
     (n, d), k = points.shape, len(state.centres)
     index, block = jnp.arange(n), rows_per_block(n, max(k, d))
 
@@ -100,8 +95,8 @@ def _step(key: Array, points: Array, state: Partition) -> Partition:
 
     def refilled(centres: Array) -> Array:
         cumulative = jnp.cumsum(squares)
-        draws = cumulative[-1] * (1 - jax.random.uniform(key, (k,), jnp.float32))
-        return jnp.where(refill, points[jnp.searchsorted(cumulative, draws)], centres)
+        chosen = jnp.searchsorted(cumulative, cumulative[-1] * (1 - refill_draws))
+        return jnp.where(refill, points[chosen], centres)
 
     centres = only_if(jnp.any(refill), refilled, state.centres + moves)
     gain = jnp.where(jnp.any(refill), jnp.inf, removed / jnp.where(before > 0, before, 1))

@@ -1,7 +1,5 @@
 """Estimate probabilities from counts, leaving some mass for what was not seen."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -14,13 +12,6 @@ from jprob.core.status import Check, Status
 ADDED_COUNTS = {"empirical": 0.0, "laplace": 1.0, "krichevsky_trofimov": 0.5}
 # These look at the exact value of each count, which must then be a whole number.
 COUNT_RULES = ("braess_sauer", "good_turing")
-
-
-class Smoother(NamedTuple):
-    """A static rule, and the traced count that the rule "add" puts in every bin."""
-
-    rule: str
-    added: Array
 
 
 def smooth(counts: ArrayLike, method: str | ArrayLike = "krichevsky_trofimov") -> Array:
@@ -49,20 +40,20 @@ def smooth(counts: ArrayLike, method: str | ArrayLike = "krichevsky_trofimov") -
     return _smooth(as_array("counts", counts, ndim=1), added, rule=rule)
 
 
-def as_smoother(name: str, method: str | ArrayLike) -> Smoother:
-    """Split a user's choice into its static and traced parts."""
+def as_smoother(name: str, method: str | ArrayLike) -> tuple[str, Array]:
+    """A static rule, and the traced count that the rule "add" puts in every bin."""
     if not isinstance(method, str):
-        return Smoother("add", as_scalar(name, method))
+        return "add", as_scalar(name, method)
     as_choice(name, method, (*ADDED_COUNTS, *COUNT_RULES))
     rule = method if method in COUNT_RULES else "add"
-    return Smoother(rule, as_scalar(name, ADDED_COUNTS.get(method, 0.0)))
+    return rule, as_scalar(name, ADDED_COUNTS.get(method, 0.0))
 
 
 def as_added_count(name: str, method: str | ArrayLike) -> Array:
     """The constant b of an add-b method; other methods are refused."""
     if isinstance(method, str):
         as_choice(name, method, ADDED_COUNTS)
-    return as_smoother(name, method).added
+    return as_smoother(name, method)[1]
 
 
 def added_count_check(added: Array) -> Check:
@@ -71,14 +62,14 @@ def added_count_check(added: Array) -> Check:
     return Check(~(jnp.isfinite(added) & (added >= 0)), Status.BAD_INPUT, message, (added,))
 
 
-def smoothed(counts: Array, smoother: Smoother, present: Array | bool = True) -> Array:
+def smoothed(counts: Array, rule: str, added: Array, present: Array | bool = True) -> Array:
     """Probabilities over the bins that are ``present``; the others are padding, and get 0."""
-    if smoother.rule == "braess_sauer":
+    if rule == "braess_sauer":
         masses = counts + jnp.where(counts == 0, 0.5, jnp.where(counts == 1, 1, 0.75))
-    elif smoother.rule == "good_turing":
+    elif rule == "good_turing":
         masses = _good_turing(counts, present)
     else:
-        masses = counts + smoother.added
+        masses = counts + added
     return probabilities(jnp.where(present, masses, 0), len(counts))
 
 
@@ -95,7 +86,7 @@ def _smooth(counts: Array, added: Array, *, rule: str) -> tuple[Array, list[Chec
     else:
         message = "counts has no positive entry, and the method adds none."
         valid.append(Check(jnp.all(counts + added == 0), Status.BAD_INPUT, message))
-    return smoothed(counts, Smoother(rule, added)), valid
+    return smoothed(counts, rule, added), valid
 
 
 def _good_turing(counts: Array, present: Array | bool) -> Array:
