@@ -12,6 +12,7 @@ from jprob.frontiers.frontier import divergence_frontier, frontier_integral, mau
 from jprob.frontiers.generator import f_divergence
 from jprob.frontiers.samples import compare_samples, mauve_from_features
 from jprob.frontiers.smoothing import smooth
+from jprob.frontiers.soft import soft_frontier_integral
 
 __all__ = [
     "SampleComparison",
@@ -26,5 +27,6 @@ __all__ = [
     "mutual_information",
     "skew_js_divergence",
     "smooth",
+    "soft_frontier_integral",
     "total_variation",
 ]

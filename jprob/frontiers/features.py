@@ -15,8 +15,8 @@ from jprob.core.kernel import kernel
 from jprob.core.memory import require_fit
 from jprob.core.status import Check, Status
 
-# The largest entry is scaled to this. Its square can be summed, and 1e-30 of it still squares.
-LARGEST_ENTRY = 2.0**40
+# The largest entry is scaled to 2**40. Its square can be summed, and 1e-30 of it still squares.
+LARGEST_EXPONENT = 40
 # An eager call keeps a multiple of this many components, so that similar data compile once.
 MIN_RANK_STEP = 32
 # Square matrices that an eigendecomposition holds at once.
@@ -61,14 +61,10 @@ def as_samples(samples: dict[str, ArrayLike], *, normalize: bool) -> list[Array]
     return clouds
 
 
-def centred(samples: list[Array]) -> tuple[Array, Array]:
-    """All rows, moved to a typical row of the first sample and scaled to at most 1; the scale."""
-    some = jax.lax.stop_gradient(samples[0][:: max(1, len(samples[0]) // CENTRE_SAMPLE)])
-    origin = some[jnp.argmin(jnp.sum(jnp.abs(some - jnp.mean(some, axis=0)), axis=1))]
-    extents = [jnp.max(jnp.abs(sample - origin)) for sample in samples]
-    extent = jax.lax.stop_gradient(jnp.max(jnp.array(extents)))
-    extent = jnp.where(extent > 0, extent, 1)
-    return (jnp.concatenate(samples) - origin) / extent, extent
+def typical_row(points: Array) -> Array:
+    """A row in the bulk of the points, to serve as the origin; not differentiated."""
+    some = jax.lax.stop_gradient(points[:: max(1, len(points) // CENTRE_SAMPLE)])
+    return some[jnp.argmin(jnp.sum(jnp.abs(some - jnp.mean(some, axis=0)), axis=1))]
 
 
 @kernel("compare_samples", static=("names", "normalize", "max_rank"))
@@ -83,10 +79,15 @@ def pooled_features(
     """The first stage of a comparison. An eager caller reads the rank from it."""
     samples = jax.lax.stop_gradient(samples)
     valid = checks.finite(**dict(zip(names, samples, strict=True)))
-    points, extent = centred([_unit_rows(sample) for sample in samples] if normalize else samples)
-    features = Features(
-        points * LARGEST_ENTRY, extent / LARGEST_ENTRY, None, jnp.int32(points.shape[1])
-    )
+    if normalize:
+        samples = [_unit_rows(sample) for sample in samples]
+    origin = typical_row(samples[0])
+    extent = jnp.max(jnp.array([jnp.max(jnp.abs(sample - origin)) for sample in samples]))
+    # A power of two, so that scaling rounds nothing.
+    exponent = jnp.maximum(jnp.frexp(extent)[1] - LARGEST_EXPONENT, jnp.finfo(extent.dtype).minexp)
+    unit = jnp.ldexp(jnp.ones_like(extent), exponent)
+    points = (jnp.concatenate(samples) - origin) / unit
+    features = Features(points, unit, None, jnp.int32(points.shape[1]))
     if explained_variance is None:
         return features, valid
     axes, rank = _principal_axes(features.points, jax.lax.stop_gradient(explained_variance))

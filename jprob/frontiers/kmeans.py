@@ -50,7 +50,9 @@ def kmeans(
     seeds, refill_draws = jax.lax.top_k(draws, n_clusters)[1], draws[-1, :n_clusters]
 
     def fresh(seed: Array) -> Partition:
-        return Partition(points[seed], jnp.zeros(len(points), jnp.int32), unset, unset, jnp.int32(0))
+        return Partition(
+            points[seed], jnp.zeros(len(points), jnp.int32), unset, unset, jnp.int32(0)
+        )
 
     # The last turn resumes the best start, so that one compiled loop serves both purposes.
     def run(best: Partition, turn: tuple[Array, Array]) -> tuple[Partition, Array]:

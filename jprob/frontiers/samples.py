@@ -134,7 +134,9 @@ def _compare(name: str, default_bins: Callable[[int], int], **given: Any) -> Sam
         n_bins=as_n_bins(given["n_bins"], sizes, default_bins),
         rule=rule,
         return_labels=bool(given["return_labels"]),
-        **{option: as_count(option, given[option], minimum=low) for option, low in minimums.items()},
+        **{
+            option: as_count(option, given[option], minimum=low) for option, low in minimums.items()
+        },
     )
     if max_rank is not None and given["explained_variance"] is None:
         raise ValueError("max_rank caps PCA, which is off. Pass explained_variance= too.")
