@@ -1,7 +1,9 @@
 """Figures of simulation results."""
 
+import itertools
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,14 @@ __all__ = ["sweep"]
 MAX_CURVES = 40
 LINE_STYLES = ("-", "--", ":", "-.")
 N_COLOURS = 10
+# On an axis of text labels, the points of one label spread over this share of its room.
+CATEGORY_WIDTH = 0.5
+
+
+class _Curve(NamedTuple):
+    label: str
+    # The centre, the lower limit, the upper limit and the number of failures.
+    rows: NDArray[Any]
 
 
 def sweep(
@@ -52,61 +62,70 @@ def sweep(
     """
     bands = _bands(result, as_fraction("confidence_level", confidence_level))
     names = list(bands) if y is None else [y] if isinstance(y, str) else list(y)
-    names = [as_choice("y", name, bands) for name in names]
     grid = result.grid
     if not grid or not names:
         raise ValueError("a curve needs a grid with at least one axis, and at least one output.")
-    x = max(grid, key=lambda name: (_is_numeric(grid[name]), len(grid[name]))) if x is None else x
-    along = list(grid).index(as_choice("x", x, grid))
-    others = {name: labels for name, labels in grid.items() if name != x}
-    indices = list(np.ndindex(*map(len, others.values())))
-    if len(names) * len(indices) > MAX_CURVES:
-        raise ValueError(
-            f"this would draw {len(names) * len(indices)} curves, over the limit of {MAX_CURVES}. "
-            "Choose outputs with y=, or plot a part of result.to_pandas()."
-        )
+    if x is None:
+        x = max(grid, key=lambda name: (_is_numeric(grid[name]), len(grid[name])))
+    chosen = {name: bands[as_choice("y", name, bands)] for name in names}
+    curves = _curves(chosen, grid, as_choice("x", x, grid))
 
     ax = axes_or_new(ax)
-    numeric = _is_numeric(grid[x])
-    order = np.argsort(grid[x]) if numeric else np.arange(len(grid[x]))
-    positions = grid[x][order] if numeric else order
-    legend: list[tuple[Any, str]] = []
-    crosses = None
-    for number, (name, index) in enumerate((name, i) for name in names for i in indices):
-        centre, low, high, failed = (np.moveaxis(a, along, -1)[index][order] for a in bands[name])
-        parts = [name] * (len(names) > 1) + [
+    handles = [_draw(ax, grid[x], curve, i, len(curves)) for i, curve in enumerate(curves)]
+    labels = [curve.label for curve in curves]
+    if n_failed := (result.sweep if isinstance(result, RateResult) else result).failed.sum():
+        handles += ax.plot([], [], "x", color="grey")
+        labels.append(f"failed replicates ({n_failed} in all)")
+    if named := [pair for pair in zip(handles, labels, strict=True) if pair[1]]:
+        ax.legend(*zip(*named, strict=True), fontsize="small")
+    nominal = getattr(result, "nominal", None) if nominal is None else nominal
+    if nominal is not None:
+        ax.axhline(nominal, color="grey", linestyle="--", linewidth=0.8)
+    if not _is_numeric(grid[x]):
+        ax.set_xticks(range(len(grid[x])), [literal(label) for label in grid[x]])
+    mean = f"mean of {names[0]}" if len(names) == 1 else "mean"
+    ax.set(xlabel=literal(x), ylabel=literal(getattr(result, "name", mean)))
+    return ax
+
+
+def _curves(bands: dict[str, Any], grid: dict[str, NDArray[Any]], x: str) -> list[_Curve]:
+    others = {name: labels for name, labels in grid.items() if name != x}
+    shape = tuple(map(len, others.values()))
+    if len(bands) * math.prod(shape) > MAX_CURVES:
+        raise ValueError(
+            f"this would draw {len(bands) * math.prod(shape)} curves, over the limit of "
+            f"{MAX_CURVES}. Choose outputs with y=, or plot a part of result.to_pandas()."
+        )
+    curves = []
+    for name, index in itertools.product(bands, np.ndindex(shape)):
+        parts = [name] * (len(bands) > 1) + [
             f"{axis} = {_shown(labels[i])}"
             for (axis, labels), i in zip(others.items(), index, strict=True)
             if len(labels) > 1
         ]
-        label = literal(", ".join(parts))
-        style = LINE_STYLES[number // N_COLOURS] if numeric else "none"
-        (line,) = ax.plot(positions, centre, marker="o", markersize=3, linestyle=style, label=label)
-        if numeric and len(order) > 1:
-            ax.fill_between(positions, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-        else:
-            ax.vlines(positions, low, high, color=line.get_color(), alpha=0.4, linewidth=4)
-        legend += [(line, label)] * bool(label)
-        if failed.any():
-            # On the bottom edge, since a point where all failed has no height.
-            where = positions[failed > 0]
-            edge = {"transform": ax.get_xaxis_transform(), "clip_on": False}
-            (crosses,) = ax.plot(where, np.zeros(len(where)), "x", color=line.get_color(), **edge)
+        rows = [np.moveaxis(array, list(grid).index(x), -1)[index] for array in bands[name]]
+        curves.append(_Curve(literal(", ".join(parts)), np.stack(rows)))
+    return curves
 
-    if crosses is not None:
-        n_failed = (result.sweep if isinstance(result, RateResult) else result).failed.sum()
-        legend.append((crosses, f"failed replicates ({n_failed} in all)"))
-    nominal = getattr(result, "nominal", None) if nominal is None else nominal
-    if nominal is not None:
-        ax.axhline(nominal, color="grey", linestyle="--", linewidth=0.8)
-    if not numeric:
-        ax.set_xticks(positions, [literal(label) for label in grid[x]])
-    ax.set_xlabel(literal(x))
-    mean = f"mean of {names[0]}" if len(names) == 1 else "mean"
-    ax.set_ylabel(literal(result.name if isinstance(result, RateResult) else mean))
-    if legend:
-        ax.legend(*zip(*legend, strict=True), fontsize="small")
-    return ax
+
+def _draw(ax: "Axes", labels: NDArray[Any], curve: _Curve, number: int, n_curves: int) -> Any:
+    """A line in a band over numbers; points on bars over text."""
+    numeric = _is_numeric(labels)
+    order = np.argsort(labels) if numeric else np.arange(len(labels))
+    offset = CATEGORY_WIDTH * ((number + 0.5) / n_curves - 0.5)
+    x = labels[order] if numeric else order + offset
+    centre, low, high, n_failed = curve.rows[:, order]
+    style = LINE_STYLES[number // N_COLOURS] if numeric else "none"
+    (line,) = ax.plot(x, centre, marker="o", markersize=3, linestyle=style, label=curve.label)
+    if numeric and len(x) > 1:
+        ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    else:
+        ax.vlines(x, low, high, color=line.get_color(), alpha=0.4, linewidth=4)
+    if n_failed.any():
+        # On the bottom edge, since a point where all failed has no height.
+        where, edge = x[n_failed > 0], ax.get_xaxis_transform()
+        ax.plot(where, 0 * where, "x", color=line.get_color(), transform=edge, clip_on=False)
+    return line
 
 
 def _bands(result: Any, confidence_level: float) -> dict[str, tuple[NDArray[Any], ...]]:

@@ -138,8 +138,6 @@ def _even_part(total: int, at_most: int) -> int:
 
 
 def _sharding(devices: Sequence[Any], *axes: str | None) -> Any:
-    if len(devices) == 1:
-        return jax.sharding.SingleDeviceSharding(devices[0])
     return NamedSharding(Mesh(np.array(devices), ("batches",)), PartitionSpec(*axes))
 
 

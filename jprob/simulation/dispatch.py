@@ -1,6 +1,7 @@
 """Keep the devices busy with chunks that each take a fraction of a second."""
 
 import concurrent.futures
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -40,7 +41,7 @@ def run_batches(
         with jax.enable_x64(x64):  # The caller may have set it for its own thread alone.
             return runner(batches), time.perf_counter() - start
 
-    pool = concurrent.futures.ThreadPoolExecutor(runner.n_threads, "jprob-sweep")
+    pool = _pool(runner.n_threads)
     running: dict[concurrent.futures.Future[Any], slice] = {}
     unit, position, n_steps = runner.batches_per_step, 0, 1
     try:
@@ -60,5 +61,12 @@ def run_batches(
                 steps = growth * -(-(span.stop - span.start) // unit)
                 n_steps = int(np.clip(steps, 1, runner.layout.steps))
             tick()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    except BaseException:
+        _pool.cache_clear()  # A running chunk cannot be stopped, and must not delay the next sweep.
+        raise
+
+
+@functools.cache
+def _pool(n_threads: int) -> concurrent.futures.ThreadPoolExecutor:
+    """Kept, because starting threads takes longer than a small sweep."""
+    return concurrent.futures.ThreadPoolExecutor(n_threads, "jprob-sweep")

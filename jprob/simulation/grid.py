@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 RESERVED_NAMES = ("replicate", "failed")
 # Its draws are the same under any batching and on any device, which is not so for "rbg".
 KEY_IMPLEMENTATION = "threefry2x32"
+# A vector is labelled by its entries, up to this many.
+MAX_LABEL_ENTRIES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Axis:
     @property
     def texts(self) -> list[str]:
         """The labels in one spelling, so that 1, 1.0 and ``float32(1)`` are the same point."""
-        return [label_text(label) for label in self.labels]
+        return [label_text(label) for label in self.labels.tolist()]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,6 +107,7 @@ class Grid:
         return np.stack([total >> 32, total], axis=-1).astype(np.uint32)
 
 
+@jax.jit
 def replicate_key(seed: Any, replicate: Any) -> Array:
     """The key of one replicate at the point that has this seed."""
     return jax.random.fold_in(jax.random.wrap_key_data(seed, impl=KEY_IMPLEMENTATION), replicate)
@@ -117,9 +120,8 @@ def key_text(key: Array) -> str:
 
 def label_text(label: Any) -> str:
     """The shortest text that names a label."""
-    if isinstance(label, float | np.floating):
-        return str(int(label)) if label.is_integer() and abs(label) < 2**53 else str(label)
-    return str(label)
+    is_whole = isinstance(label, float) and label.is_integer() and abs(label) < 2**53
+    return str(int(label) if is_whole else label)
 
 
 def _hash(text: str) -> bytes:
@@ -135,6 +137,8 @@ def _axis(name: str, given: Any, static: bool) -> Axis:
         raise ValueError(f"{where} must be a list of values, got {given!r}.")
     if hasattr(given, "__array__"):
         given = np.asarray(given)
+        if given.ndim == 1 and given.dtype in (np.float64, np.int64):  # Spares a call per value.
+            given = given.tolist()
     values = list(given.values() if isinstance(given, Mapping) else given)
     if not values:
         raise ValueError(f"{where} is empty.")
@@ -154,7 +158,7 @@ def _plain(value: Any) -> Any:
 
 
 def _labels(where: str, values: list[Any]) -> NDArray[Any]:
-    plain = [_plain(value) for value in values]
+    plain = values if set(map(type, values)) <= {int, float} else list(map(_plain, values))
     kinds = set(map(type, plain))
     labels = np.array(plain) if kinds <= {int, float} or kinds == {bool} else None
     if labels is None or labels.dtype == object:
@@ -173,12 +177,12 @@ def _labels(where: str, values: list[Any]) -> NDArray[Any]:
 def _name(where: str, value: Any) -> str:
     if value is None or isinstance(value, str | int | float):
         return label_text(value)
-    if isinstance(value, tuple | list | np.ndarray | Array):
+    if isinstance(value, tuple | list | np.ndarray | Array) and len(value) <= MAX_LABEL_ENTRIES:
         return "(" + ", ".join(_name(where, _plain(item)) for item in value) + ")"
     if hasattr(value, "__name__"):
         return str(value.__name__)
     raise ValueError(
-        f"{where} holds a {type(value).__name__}, which has no name to show in a table. Give the "
+        f"{where} holds a {type(value).__name__}, which has no short name for a table. Give the "
         "axis as a dict from label to value."
     )
 

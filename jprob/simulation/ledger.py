@@ -60,7 +60,7 @@ class Ledger:
             column[rows] = output
             failed |= failures(name, output)
         new = ~self.finished[rows]
-        self.counts.update(finished=np.count_nonzero(new), failed=np.count_nonzero(new & failed))
+        self.counts.update(finished=int(new.sum()), failed=int(failed[new].sum()))
         self.failed[rows] = failed
         self.finished[rows] = True
 
@@ -117,7 +117,7 @@ def _common_shapes(outputs: Sequence[Any]) -> Any:
                 "the function must return the same shapes at every grid point, got "
                 f"{layout(outputs[0])} and {layout(other)}. Pad or summarise the outputs."
             )
-        if jax.tree.structure(other) != jax.tree.structure(outputs[0]):
+        if len({jax.tree.structure(other), jax.tree.structure(outputs[0])}) > 1:
             raise ValueError(
                 "the function must return the same structure at every grid point, got "
                 f"{jax.tree.structure(outputs[0])} and {jax.tree.structure(other)}. "

@@ -157,7 +157,7 @@ class Store:
                 for index in np.ndindex(column.shape[1:]):
                     output[(slice(None), *index)] = table[entry_name(name, index)].to_numpy()
             else:
-                output.flat = compute.list_flatten(table[name]).to_numpy()
+                output[:] = compute.list_flatten(table[name]).to_numpy().reshape(output.shape)
             outputs.append(output)
         ledger.record(points * ledger.n_replicates + table["replicate"].to_numpy(), outputs)
 

@@ -3,6 +3,7 @@ import hashlib
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ import pytest
 
 import jprob
 from jprob.simulation import chunks, store
+from jprob.simulation.ledger import Ledger
 from tests.simulation.models import GRID, assert_same, draws, run
 
 KEY = jax.random.key(0)
@@ -223,3 +225,27 @@ def test_files_are_named_by_their_hash_and_only_old_leftovers_are_removed(tmp_pa
     assert set(files) == {
         f"chunk-{hashlib.sha256(b).hexdigest()[:32]}.parquet" for b in files.values()
     }
+
+
+def test_resuming_in_the_middle_of_a_step_gives_the_same_bits(tmp_path):
+    def fn(key, t):
+        x = t * jax.random.normal(key, (7, 3))
+        return jnp.tanh(x.T @ x / 9 + t).mean() * t + jnp.exp(x).sum()
+
+    def sweep(**options):
+        grid = {"t": np.linspace(0.1, 1, 203)}
+        return jprob.sweep(KEY, fn, grid, n_replicates=3, **options).values
+
+    record = Ledger.record
+
+    def record_some_then_stop(ledger, rows, outputs):
+        record(ledger, rows[:16], [output[:16] for output in outputs])
+        raise KeyboardInterrupt
+
+    with (
+        mock.patch.object(Ledger, "record", record_some_then_stop),
+        pytest.raises(jprob.SweepInterrupted),
+    ):
+        sweep(store=tmp_path)
+    assert len(pd.read_parquet(tmp_path)) == 16
+    assert_same(sweep(store=tmp_path), sweep())

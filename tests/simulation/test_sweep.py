@@ -271,6 +271,7 @@ def test_the_bar_shows_time_left_and_failures_on_a_terminal_only(capsys, monkeyp
         ({"grid": {"t": [1, 1.0]}}, "more than once"),
         ({"grid": {"t": [lambda: 1, lambda: 2]}}, "dict from label"),
         ({"grid": {"t": [object()]}}, "dict from label"),
+        ({"grid": {"t": [np.ones(100)]}}, "dict from label"),
         ({"grid": {"t": [np.nan]}}, "NaN"),
         ({"grid": {"t": [10**10]}}, "does not fit in int32"),
         ({"grid": {"t": [1e-60, 1.0]}}, "outside the range"),
