@@ -1,3 +1,5 @@
-"""The bridge functions."""
+"""The discrete Schrödinger bridge: exact, sampled, approximated, and its limit laws."""
 
-__all__: list[str] = []
+from jprob.bridge.exact import ExactBridge, bridge_exact
+
+__all__ = ["ExactBridge", "bridge_exact"]
