@@ -142,6 +142,8 @@ def _prediction_and_response(params: ArrayLike, example: Example) -> tuple[Array
         raise ValueError(
             f"params must have shape ({len(x)},), one per column of x, got {params.shape}."
         )
+    if len(x) == 1:  # Under vmap, a product fuses with its neighbours and a dot does not.
+        return x[0] * params.reshape(()), y
     return jnp.dot(x, params.reshape(-1), precision="highest"), y
 
 

@@ -1,3 +1,8 @@
-"""The estimation functions."""
+"""Inference for any smooth loss."""
 
-__all__: list[str] = []
+from jprob.estimation.ellipsoid import ConfidenceSet
+from jprob.estimation.estimates import Estimate
+from jprob.estimation.fitting import fit, infer
+from jprob.estimation.results import FitResult, ParameterTest
+
+__all__ = ["ConfidenceSet", "Estimate", "FitResult", "ParameterTest", "fit", "infer"]

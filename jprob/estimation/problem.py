@@ -1,0 +1,165 @@
+"""Intake shared by the fits and the tests: a loss, its data, a penalty and a sampling design."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jprob import losses
+from jprob.core import checks
+from jprob.core.functions import as_function
+from jprob.core.intake import ArrayLike, as_scalar, float_type
+from jprob.core.pytrees import Loss, PyTree, as_model, component_names, count_components, flatten
+from jprob.core.results import static_field
+from jprob.core.status import Check, NumericalError, Status
+from jprob.estimation.design import Design, as_design
+from jprob.estimation.linear import LinearObjective
+from jprob.estimation.objective import Objective
+
+Penalty: TypeAlias = ArrayLike | Callable[[PyTree], Array] | None
+
+LINEAR_LOSSES = (losses.squared_error, losses.logistic, losses.poisson, losses.huber)
+# A column whose whole range is fewer multiples of eps than this has lost its detail to rounding.
+MIN_RANGE = 200
+# Rows that are read to clear a column of that suspicion.
+SPOT_CHECK_ROWS = 16
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """A validated estimation problem, as one argument of a kernel."""
+
+    loss: Loss
+    params: PyTree
+    data: PyTree
+    penalty: Any
+    design: Design
+    labels: tuple[str, ...] | None = static_field()
+
+    @property
+    def n(self) -> int:
+        return len(jax.tree.leaves(self.data)[0])
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.labels or component_names(self.params)
+
+    @property
+    def built_in(self) -> Loss | None:
+        """The function behind the loss, to be compared with those of :mod:`jprob.losses`."""
+        return getattr(self.loss, "func", None)
+
+    def objective(self, theta: Array | None = None) -> Objective:
+        """Inside a kernel: the objective, made safe from whatever rows of weight zero hold.
+
+        Such rows are replaced by a real one. Given θ, those with a finite loss there are kept, so
+        that the derivative with respect to their weights is right.
+        """
+        penalty = self.penalty
+        if penalty is not None and not callable(penalty):
+            penalty = jax.tree_util.Partial(_ridge, penalty)
+        kind = LinearObjective if self.built_in in LINEAR_LOSSES else Objective
+        weights = self.design.weights(self.n)
+        objective = kind.of(self.loss, self.params, self.data, weights, penalty)
+        if weights is None:
+            return objective
+        usable = weights > 0
+        if theta is not None:
+            usable |= jnp.abs(objective.losses(theta)) < jnp.finfo(theta.dtype).max ** 0.25
+        rows = jnp.where(usable, jnp.arange(self.n), jnp.argmax(weights))
+        return dataclasses.replace(objective.take(rows), weights=weights)
+
+    def checks(self) -> list[Check]:
+        found = [*checks.finite(data=self.data, params=self.params), *self.design.checks()]
+        if self.penalty is None:
+            d, n = count_components(self.params), jnp.sum(self.design.counts(self.n))
+            found.append(
+                Check(
+                    ~(n > (d if self.built_in in LINEAR_LOSSES else 1)),
+                    Status.NO_SOLUTION,
+                    f"{{0:g}} observations are too few to estimate {d} parameters with their "
+                    "errors. Add data or pass penalty=.",
+                    (n,),
+                )
+            )
+        elif not callable(self.penalty):
+            valid = jnp.isfinite(self.penalty) & (self.penalty >= 0)
+            found.append(Check(~valid, Status.BAD_INPUT, "penalty must be finite and at least 0."))
+        return found
+
+
+def as_problem(
+    loss: Loss,
+    params: PyTree,
+    data: PyTree,
+    *,
+    covariance: str,
+    penalty: Penalty,
+    names: Sequence[str] | None = None,
+    params_name: str = "init",
+    **sampling: Any,
+) -> Problem:
+    """Validate the arguments of a fit; ``sampling`` goes to :func:`as_design`."""
+    given_params, given_data = params, data
+    loss, params, data, n = as_model(loss, params, data, params_name=params_name)
+    _refuse_rounded_columns(given_data)
+    built_in = getattr(loss, "func", None)
+    if covariance == "model" and built_in is losses.huber:
+        raise ValueError('huber is no log-likelihood, so covariance="model" does not apply to it.')
+    if callable(penalty):
+        penalty = as_function("penalty", penalty, params)
+    elif penalty is not None:
+        penalty = as_scalar("penalty", penalty)
+    if names is None and hasattr(given_params, "iloc") and params.ndim == 1:
+        names = _text_labels(given_params.index)
+    if names is None and built_in in LINEAR_LOSSES and isinstance(given_data, tuple | list):
+        names = _text_labels(getattr(given_data[0], "columns", ()))
+    labels = None if names is None else tuple(map(str, names))
+    if labels is not None and len(labels) != count_components(params):
+        raise ValueError(
+            f"{params_name} has {count_components(params)} components, but there are "
+            f"{len(labels)} names or columns."
+        )
+    return Problem(loss, params, data, penalty, as_design(n, covariance, **sampling), labels)
+
+
+def _ridge(strength: Array, params: PyTree) -> Array:
+    return strength / 2 * jnp.sum(flatten(params) ** 2)
+
+
+def _text_labels(index: Any) -> list[str] | None:
+    """A pandas index, unless it only numbers its entries."""
+    return list(index) if any(isinstance(label, str) for label in index) else None
+
+
+def _refuse_rounded_columns(data: PyTree) -> None:
+    """A fit cannot centre a user's data, so an offset that swamps a column's spread is fatal."""
+    if float_type() == np.float64:
+        return
+    for leaf in jax.tree.leaves(data, is_leaf=_is_list_of_numbers):
+        if isinstance(leaf, jax.Array):
+            continue
+        rows = np.asarray(leaf)
+        suspects = _swamped(rows[:SPOT_CHECK_ROWS], floor=-1)
+        if suspects.any() and _swamped(rows[:, suspects], floor=1e-14).any():
+            raise NumericalError(
+                "a column of data varies too little, next to its distance from zero, for float32. "
+                "Centre it, or use float64 by setting jax_enable_x64.",
+                Status.LOW_PRECISION,
+            )
+
+
+def _is_list_of_numbers(node: Any) -> bool:
+    return type(node) is list and isinstance(node[0], int | float)
+
+
+def _swamped(rows: np.ndarray, floor: float) -> np.ndarray:
+    low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+    with np.errstate(invalid="ignore"):
+        spread, size = high - low, np.abs(high)
+    return (spread > floor * size) & (spread < MIN_RANGE * np.finfo(np.float32).eps * size)
