@@ -16,11 +16,7 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, block_size: int) -> An
         rows: A pytree of arrays that share their leading length.
         block_size: The most rows that one call receives.
     """
-    n = len(jax.tree.leaves(rows)[0])
-    if n <= block_size:
-        return function(rows)
-    outputs = jax.lax.map(jax.checkpoint(function), _stacked(rows, n, block_size)[0])
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], outputs)
+    return scan_blocks(lambda block, _: (function(block), None), rows, block_size)[0]
 
 
 def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, block_size: int) -> Any:
@@ -29,16 +25,27 @@ def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, block_size: int
     The last block is filled with copies of the last row, where the boolean ``present`` is false;
     the function must leave those out of its sum.
     """
+    return scan_blocks(lambda *block: (None, function(*block)), rows, block_size)[1]
+
+
+def scan_blocks(
+    function: Callable[[Any, Array], tuple[Any, Any]],
+    rows: Any,
+    block_size: int,
+) -> tuple[Any, Any]:
+    """Both in one pass: ``function(block, present)`` returns per-row outputs and a summand."""
     n = len(jax.tree.leaves(rows)[0])
     if n <= block_size:
         return function(rows, jnp.ones(n, bool))
     blocks = _stacked(rows, n, block_size)
-    shapes = jax.eval_shape(function, *jax.tree.map(lambda leaf: leaf[0], blocks))
+    _, shapes = jax.eval_shape(function, *jax.tree.map(lambda leaf: leaf[0], blocks))
 
-    def add(total: Any, block: tuple[Any, Array]) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, total, jax.checkpoint(function)(*block)), None
+    def advance(total: Any, block: tuple[Any, Array]) -> tuple[Any, Any]:
+        outputs, part = jax.checkpoint(function, prevent_cse=False)(*block)
+        return jax.tree.map(jnp.add, total, part), outputs
 
-    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), blocks)[0]
+    total, outputs = jax.lax.scan(advance, jax.tree.map(jnp.zeros_like, shapes), blocks)
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], outputs), total
 
 
 def _stacked(rows: Any, n: int, block_size: int) -> tuple[Any, Array]:

@@ -1,0 +1,73 @@
+"""Solve a scaling problem in stages: epsilon falls, and large scalings are absorbed in between."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core.stopping import Stopping
+
+# A cold start converges quickly above this multiple of the costs' size.
+FIRST_EPSILON = 0.06
+EPSILON_FACTOR = 4.0
+# Looser stages leave outliers' potentials behind, which costs far more at the next stage.
+STAGE_TOL = 4e-3
+# A warm start that is not within `STAGE_TOL` after this many steps starts again from the top.
+WARM_PATIENCE = 60
+
+
+class _Stages(NamedTuple):
+    solution: Any
+    epsilon: Array
+    running: Array
+
+
+def hottest_epsilon(cost_size: Array, target: Array) -> Array:
+    """Where a cold start begins: the target, times a whole power of the factor between stages."""
+    n_stages = jnp.log(jnp.maximum(FIRST_EPSILON * cost_size / target, 1)) / jnp.log(EPSILON_FACTOR)
+    return target * EPSILON_FACTOR ** jnp.floor(n_stages)
+
+
+def anneal(
+    stage: Callable[[Any, Array, Stopping], tuple[Any, Array]],
+    blank: Any,
+    target: Array,
+    hottest: Array,
+    stopping: Stopping,
+    *,
+    warm: bool | Array,
+) -> Any:
+    """Run stages until one converges at the target epsilon, or the iterations run out.
+
+    Args:
+        stage: Takes the last solution, an epsilon and its limits. Returns a new solution, and
+            whether that can be trusted; if not, the stage is repeated from it.
+        blank: The solution to start from: a named tuple with ``error`` and ``n_iter`` zero.
+        target: The epsilon wanted. The solution returned belongs to it, converged or not.
+        hottest: The first epsilon of a cold start.
+        stopping: The limits for the whole solve.
+        warm: Whether to try the target at once.
+    """
+    tol, max_iter = stopping
+    loose = jnp.maximum(tol, STAGE_TOL)
+
+    def advance(stages: _Stages) -> _Stages:
+        previous, epsilon, _ = stages
+        final, left = epsilon <= target, max_iter - previous.n_iter
+        on_trial = warm & (previous.n_iter == 0) & (max_iter > 4 * WARM_PATIENCE)
+        budget = jnp.where(on_trial, WARM_PATIENCE, jnp.where(final, left, left // 2))
+        limits = Stopping(jnp.where(final, tol, loose), jnp.maximum(budget, 1))
+        solution, trusted = stage(previous, epsilon, limits)
+        n_iter = previous.n_iter + solution.n_iter
+        converged = (solution.error <= limits.tol) & trusted
+        cooler = jnp.maximum(epsilon / EPSILON_FACTOR, target)
+        epsilon = jnp.where(converged | (solution.n_iter >= budget), cooler, epsilon)
+        epsilon = jnp.where(on_trial & (solution.error > loose), hottest, epsilon)
+        epsilon = jnp.where(n_iter + 1 >= max_iter, target, epsilon)
+        running = ~(final & converged) & (n_iter < max_iter) & ~jnp.isnan(solution.error)
+        return _Stages(solution._replace(n_iter=n_iter), epsilon, running)
+
+    first = _Stages(blank, jnp.where(warm | (max_iter == 1), target, hottest), jnp.array(True))
+    return jax.lax.while_loop(lambda stages: stages.running, advance, first).solution

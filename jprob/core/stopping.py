@@ -1,0 +1,45 @@
+"""The `tol` and `max_iter` arguments of the scaling iterations."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jprob.core import checks
+from jprob.core.intake import ArrayLike, as_scalar, float_type
+from jprob.core.options import as_count
+from jprob.core.status import Check, Status
+
+# Well above the rounding of a marginal, and enough for three or seven digits of a gradient.
+DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-9}
+DEFAULT_MAX_ITER = 20_000
+
+
+class Stopping(NamedTuple):
+    """Stop at this L1 marginal error, or after this many iterations in all."""
+
+    tol: Array
+    max_iter: Array
+
+    def checks(self, error: Array, n_iter: Array) -> list[Check]:
+        """The tolerance is valid, and was met."""
+        unconverged = Check(
+            ~(error <= self.tol),
+            Status.NOT_CONVERGED,
+            "the marginal error is {0:.2g} after {1:.0f} iterations, above tol={2:.2g}. Raise "
+            "epsilon, max_iter or tol; a tol under 1e-6 needs jax_enable_x64. strict=False "
+            "returns this iterate.",
+            (error, n_iter, self.tol),
+        )
+        return [*checks.positive(tol=self.tol), unconverged]
+
+
+def as_stopping(
+    tol: ArrayLike | None = None,
+    max_iter: int = DEFAULT_MAX_ITER,
+    default_tol: dict[str, float] = DEFAULT_TOL,
+) -> Stopping:
+    """Intake for both. Neither is compiled in, so a new value never recompiles."""
+    tol = default_tol[float_type().name] if tol is None else tol
+    limit = np.int32(min(as_count("max_iter", max_iter), np.iinfo(np.int32).max - 1))
+    return Stopping(as_scalar("tol", tol), limit)  # type: ignore[arg-type]

@@ -1,0 +1,29 @@
+"""Keep intermediate values in range, whatever the data's units."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def divide(value: Array, divisor: Array) -> Array:
+    """``value / divisor`` for a scalar divisor, without the square of it in the derivative."""
+    unit = jax.lax.stop_gradient(divisor)
+    return (value * (1 / unit)) * (1 / (divisor / unit))
+
+
+def unit_of(values: Array) -> Array:
+    """A power of two near the largest magnitude. It is a constant, and dividing by it is exact."""
+    _, exponent = jnp.frexp(jax.lax.stop_gradient(jnp.max(jnp.abs(values))))
+    return jnp.ldexp(jnp.ones((), values.dtype), exponent - 1)
+
+
+def standardised(points: Array) -> tuple[Array, Array]:
+    """The points in a unit in which no square overflows or vanishes, and that unit.
+
+    Only differences between rows keep their meaning.
+    """
+    anchor = jax.lax.stop_gradient(points[:1])
+    unit = unit_of(points - anchor)
+    # A constant column far from zero would overflow in a small unit; other columns stay exact.
+    constant = jnp.all(points == anchor, axis=0, keepdims=True)
+    return (points - jnp.where(constant, anchor, 0)) / unit, unit

@@ -1,0 +1,87 @@
+"""Unregularised optimal transport between samples of equal size."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core.costs import Cost, cost_matrix
+from jprob.core.intake import ArrayLike
+from jprob.core.kernel import kernel
+from jprob.core.memory import require_fit
+from jprob.core.results import Result
+from jprob.core.status import Check, Status
+from jprob.transport.clouds import Clouds, centred, take_clouds
+from jprob.transport.problem import DENSE_MATRICES
+
+
+class AssignmentResult(Result):
+    """An optimal matching.
+
+    Attributes:
+        value: The mean cost of the matched pairs.
+        assignment: ``x[i]`` is matched with ``y[assignment[i]]``.
+    """
+
+    value: Array
+    assignment: Array
+
+
+def optimal_transport(x: ArrayLike, y: ArrayLike, *, cost: Cost | None = None) -> AssignmentResult:
+    r"""Match two samples of equal size at the least mean cost.
+
+    .. math:: \min_\sigma \frac1n \sum_i c(x_i, y_{\sigma(i)})
+
+    For the default cost this is the squared Wasserstein distance. It takes up to O(n³) time by the
+    Hungarian algorithm (Kuhn, 1955), or a sort for the default cost in one dimension. The value is
+    differentiable wherever the matching is unique.
+
+    Args:
+        x: Points, shape ``(n,)`` or ``(n, d)``.
+        y: As many points.
+        cost: A function of two points, or an ott-jax cost. The default is ``|x - y|²``.
+
+    Example:
+        >>> result = jprob.optimal_transport([0, 1, 2], [3, 1, 2])
+        >>> float(result.value), result.assignment.tolist()
+        (1.0, [1, 2, 0])
+    """
+    clouds, _ = take_clouds(x, y, None, None, cost)
+    n, m = len(clouds.x), len(clouds.y)
+    if n != m:
+        raise ValueError(
+            f"optimal_transport: x and y must have equal sizes, got {n} and {m}. "
+            "sinkhorn with a small epsilon takes unequal sizes."
+        )
+    if not _is_sorting(clouds):
+        require_fit("optimal_transport", DENSE_MATRICES * n * n, "Use sinkhorn")
+    return _optimal_transport(clouds)
+
+
+@kernel("optimal_transport")
+def _optimal_transport(clouds: Clouds) -> tuple[AssignmentResult, list[Check]]:
+    x, y, cost = clouds.x, clouds.y, clouds.cost
+    fixed = jax.lax.stop_gradient(clouds)
+    if _is_sorting(clouds):
+        rows, columns = jnp.argsort(fixed.x[:, 0]), jnp.argsort(fixed.y[:, 0])
+        finite = jnp.array(True)
+    else:
+        from optax.assignment import hungarian_algorithm
+
+        moved = centred(fixed)
+        matrix = cost_matrix(moved.cost, moved.x, moved.y)
+        finite = jnp.all(jnp.isfinite(matrix))
+        # The search would never end on a NaN.
+        rows, columns = hungarian_algorithm(jnp.where(finite, matrix, 1 - jnp.eye(len(x))))
+    assignment = jnp.zeros(len(x), jnp.int32).at[rows].set(columns.astype(jnp.int32))
+    pairs = jax.vmap(lambda p, q: cost_matrix(cost, p[None, :], q[None, :]))(x, y[assignment])
+    result = AssignmentResult(value=jnp.mean(pairs), assignment=assignment)
+    bad_cost = Check(
+        ~(finite & jnp.isfinite(result.value)),
+        Status.BAD_INPUT,
+        "a cost is NaN or infinite. Check the cost function, or use smaller units.",
+    )
+    return result, [*clouds.checks(), bad_cost]
+
+
+def _is_sorting(clouds: Clouds) -> bool:
+    return clouds.cost is None and clouds.x.shape[1] == 1

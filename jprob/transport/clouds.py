@@ -1,0 +1,138 @@
+"""Turn two weighted point clouds into a transport problem, and choose where its solver starts."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core import checks
+from jprob.core.annealing import STAGE_TOL
+from jprob.core.costs import Cost, as_cost, is_default_cost
+from jprob.core.intake import ArrayLike, as_clouds, as_points, as_weights, probabilities
+from jprob.core.status import Check
+from jprob.core.stopping import Stopping
+from jprob.transport.problem import Costs, Problem
+from jprob.transport.solver import soft_minimum, solve
+
+DEFAULT_RELATIVE_EPSILON = 0.05
+# When every cost is zero, all epsilons give the same answer.
+EPSILON_FOR_ZERO_COST = 2.0**-40
+# A problem too large to store first solves one with this many points a side, at most.
+COARSE_POINTS = 2048
+
+
+class Clouds(NamedTuple):
+    """A kernel's view of two samples. Weights are as the user gave them."""
+
+    x: Array
+    y: Array
+    x_weights: Array | None = None
+    y_weights: Array | None = None
+    cost: Cost | None = None
+
+    def checks(self) -> list[Check]:
+        weights = checks.mass(x_weights=self.x_weights, y_weights=self.y_weights)
+        return checks.finite(x=self.x, y=self.y) + weights
+
+
+class Centred(NamedTuple):
+    """Clouds with probability weights. Under the default cost each has been moved to mean zero."""
+
+    x: Array
+    y: Array
+    a: Array
+    b: Array
+    cost: Cost | None
+    # The mean of x less the mean of y, before they were moved.
+    gap: Array
+
+
+class Prepared(NamedTuple):
+    """A problem whose costs differ from the user's by ``x_term[i] + y_term[j]``.
+
+    That leaves the coupling unchanged. For the squared distance it lets each cloud sit at the
+    origin, where no digits go on the gap between them, and the solver has less far to go.
+    """
+
+    problem: Problem
+    # The mean magnitude of the problem's own costs.
+    mean_cost: Array
+    x_term: Array
+    y_term: Array
+    # The mean of the two terms under any coupling.
+    offset: Array
+
+
+def take_clouds(
+    x: ArrayLike, y: ArrayLike, x_weights: ArrayLike, y_weights: ArrayLike, cost: Cost | None
+) -> tuple[Clouds, Array | None]:
+    """Intake for two clouds. Also returns the origin that was subtracted, if one was."""
+    origin = None
+    if is_default_cost(cost):
+        weights = {"x": x_weights, "y": y_weights}
+        (x, y), origin = as_clouds({"x": x, "y": y}, centre=True, weights=weights)
+    else:
+        x, y = as_points("x", x), as_points("y", y)
+    x_weights = as_weights("x_weights", x_weights, len(x))
+    y_weights = as_weights("y_weights", y_weights, len(y))
+    return Clouds(x, y, x_weights, y_weights, as_cost("cost", cost, x, y)), origin
+
+
+def centred(clouds: Clouds) -> Centred:
+    """Normalise the weights, and centre each cloud if the cost allows it."""
+    x, y, x_weights, y_weights, cost = clouds
+    a, b = probabilities(x_weights, len(x)), probabilities(y_weights, len(y))
+    if cost is not None:
+        return Centred(x, y, a, b, cost, jnp.zeros(0))
+    # Subtracting a point of the cloud first is exact, where a rounded mean is not.
+    x_anchor, y_anchor = jax.lax.stop_gradient((x[jnp.argmax(a)], y[jnp.argmax(b)]))
+    x, y = x - x_anchor[None, :], y - y_anchor[None, :]
+    x_mean, y_mean = a @ x, b @ y
+    gap = (x_anchor - y_anchor) + (x_mean - y_mean)
+    return Centred(x - x_mean[None, :], y - y_mean[None, :], a, b, None, gap)
+
+
+def prepare(clouds: Centred, epsilon: Array | None) -> Prepared:
+    """The problem between two clouds."""
+    x, y, a, b, cost, gap = clouds
+    costs = Costs.between(cost, x, y)
+    if cost is not None:
+        return prepare_costs(costs, a, b, epsilon)
+    spread, offset = a @ jnp.sum(x**2, axis=1) + b @ jnp.sum(y**2, axis=1), gap @ gap
+    problem = Problem(costs, a, b, _epsilon_or_default(epsilon, spread + offset))
+    mean_cost = jnp.where(jnp.isfinite(offset), spread, offset)
+    return Prepared(problem, mean_cost, 2 * x @ gap + offset, -2 * y @ gap, offset)
+
+
+def prepare_costs(costs: Costs, a: Array, b: Array, epsilon: Array | None) -> Prepared:
+    """The problem with these costs, as they are."""
+    mean_cost = costs.mean_magnitude(a, b)
+    problem = Problem(costs, a, b, _epsilon_or_default(epsilon, mean_cost))
+    return Prepared(problem, mean_cost, jnp.zeros_like(a), jnp.zeros_like(b), jnp.zeros(()))
+
+
+def starting_potential(prepared: Prepared, init: Array | None, stopping: Stopping) -> Array | None:
+    """The user's warm start; else, for a problem in blocks, the solution of a thinned one."""
+    if init is not None:
+        return init - prepared.y_term
+    (costs, a, b, epsilon), mean_cost = jax.lax.stop_gradient(prepared[:2])
+    if costs.dense or costs.columns is None:
+        return None
+    size = min(COARSE_POINTS, max(min(costs.shape) // 4, 1))
+    x, y = _thinned(costs.rows, a, size), _thinned(costs.columns, b, size)
+    weights = probabilities(None, size)
+    coarse = Problem(Costs.between(costs.cost, x, y), weights, weights, epsilon)
+    f = solve(coarse, mean_cost, stopping._replace(tol=jnp.array(STAGE_TOL))).f
+    return soft_minimum(Costs(x, costs.columns, costs.cost).transposed(), weights, f, epsilon)
+
+
+def _thinned(points: Array, weights: Array, size: int) -> Array:
+    """Systematic resampling: the points at evenly spaced quantiles of the cumulative weight."""
+    return points[jnp.searchsorted(jnp.cumsum(weights), (jnp.arange(size) + 0.5) / size)]
+
+
+def _epsilon_or_default(epsilon: Array | None, mean_cost: Array) -> Array:
+    if epsilon is not None:
+        return epsilon
+    return jnp.where(mean_cost == 0, EPSILON_FOR_ZERO_COST, DEFAULT_RELATIVE_EPSILON * mean_cost)

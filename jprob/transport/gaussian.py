@@ -1,0 +1,147 @@
+"""Entropic optimal transport between Gaussians, in closed form."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core import checks
+from jprob.core.implicit import envelope
+from jprob.core.intake import ArrayLike, as_array, as_clouds, as_numbers, as_scalar
+from jprob.core.kernel import kernel
+from jprob.core.results import Result
+from jprob.core.status import Check, Status
+from jprob.core.units import unit_of
+
+# A covariance may be this far from symmetric and non-negative, relative to its largest entry.
+# It allows for one that was computed in float32.
+COVARIANCE_SLACK = 1e-5
+# Scaled Denman-Beavers iterations; enough for condition numbers up to 1e16.
+SQUARE_ROOT_STEPS = 20
+
+
+class GaussianBridgeResult(Result):
+    """The optimal coupling of two Gaussians, which is Gaussian.
+
+    Attributes:
+        value: The regularised cost.
+        transport_cost: The mean of ``|X - Y|²`` under the coupling.
+        cross_covariance: The ``(d, d)`` covariance of X with Y.
+    """
+
+    value: Array
+    transport_cost: Array
+    cross_covariance: Array
+
+
+def gaussian_bridge(
+    mean_x: ArrayLike, cov_x: ArrayLike, mean_y: ArrayLike, cov_y: ArrayLike, *, epsilon: ArrayLike
+) -> GaussianBridgeResult:
+    r"""Solve the problem of :func:`sinkhorn` between two Gaussians (Janati et al., 2020).
+
+    For the cost :math:`|x - y|^2` the cross-covariance and the costs are
+
+    .. math::
+        M &= (\Sigma_x \Sigma_y + \varepsilon^2 I/16)^{1/2} - \varepsilon I/4 \\
+        \text{transport cost} &= |\mu_x - \mu_y|^2
+            + \operatorname{tr}(\Sigma_x + \Sigma_y - 2M) \\
+        \text{value} &= \text{transport cost} + \tfrac\varepsilon2 \log\det(I + 2M/\varepsilon)
+
+    Args:
+        mean_x: A number, or shape ``(d,)``.
+        cov_x: A ``(d, d)`` covariance, which may be singular; or one variance for all coordinates.
+        mean_y: The other mean.
+        cov_y: The other covariance.
+        epsilon: The regularisation.
+
+    Example:
+        >>> round(float(jprob.gaussian_bridge(0, 1, 0, 1, epsilon=4.0).transport_cost), 4)
+        1.1716
+    """
+    means = {"mean_x": _as_row("mean_x", mean_x), "mean_y": _as_row("mean_y", mean_y)}
+    (mean_x, mean_y), _ = as_clouds(means, centre=True)
+    d = mean_x.shape[1]
+    cov_x, cov_y = _as_covariance("cov_x", cov_x, d), _as_covariance("cov_y", cov_y, d)
+    return _gaussian_bridge(mean_x, cov_x, mean_y, cov_y, as_scalar("epsilon", epsilon))
+
+
+@kernel("gaussian_bridge")
+def _gaussian_bridge(
+    mean_x: Array, cov_x: Array, mean_y: Array, cov_y: Array, epsilon: Array
+) -> tuple[GaussianBridgeResult, list[Check]]:
+    failures = checks.finite(mean_x=mean_x, cov_x=cov_x, mean_y=mean_y, cov_y=cov_y)
+    failures += checks.positive(epsilon=epsilon)
+    identity = jnp.eye(mean_x.shape[1])
+    cov_x, cov_y = (cov * identity if cov.ndim == 0 else cov for cov in (cov_x, cov_y))
+    unit = unit_of(jnp.stack([cov_x, cov_y]))
+    params = (cov_x / unit, cov_y / unit, epsilon / unit / 4)
+    fixed_x, fixed_y, quarter = jax.lax.stop_gradient(params)
+    (root_x, x_check), (root_y, y_check) = _factor("cov_x", fixed_x), _factor("cov_y", fixed_y)
+    exact = _by_singular_values(root_x, root_y, quarter)
+    value, transport_cost, cross = envelope(_by_square_root, exact, None, params)
+    shift = jnp.sum((mean_x - mean_y) ** 2)
+    result = GaussianBridgeResult(
+        value=shift + unit * value,
+        transport_cost=shift + unit * transport_cost,
+        cross_covariance=unit * cross,
+    )
+    return result, [*failures, x_check, y_check]
+
+
+def _by_singular_values(root_x: Array, root_y: Array, quarter: Array) -> tuple[Array, Array, Array]:
+    """The closed form with no cancellation. Its derivative fails at repeated singular values."""
+    left, s, right = jnp.linalg.svd(root_x.T @ root_y)
+    aligned_x, aligned_y = root_x @ left, root_y @ right.T
+    radius = jnp.hypot(s, quarter)
+    shrink = s / (radius + quarter)
+    loss = s * quarter * (1 + quarter / (radius + s)) / (radius + quarter)
+    transport_cost = jnp.sum((aligned_x - aligned_y) ** 2) + 2 * jnp.sum(loss)
+    value = transport_cost + 2 * quarter * jnp.sum(jnp.log1p(s * shrink / (2 * quarter)))
+    return value, transport_cost, (aligned_x * shrink[None, :]) @ aligned_y.T
+
+
+def _by_square_root(known: None, held: Any, moving: tuple[Array, Array, Array]) -> Any:
+    """The same by smooth iterations, which can be differentiated everywhere."""
+    cov_x, cov_y, quarter = moving
+    cov_x, cov_y = (cov_x + cov_x.T) / 2, (cov_y + cov_y.T) / 2
+    identity, product = jnp.eye(len(cov_x)), cov_x @ cov_y
+
+    def refine(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        root, inverse = pair
+        log_det = sum(jnp.linalg.slogdet(jax.lax.stop_gradient(m))[1] for m in pair)
+        gain = jnp.exp(-log_det / (2 * len(root)))
+        return (
+            (gain * root + jnp.linalg.inv(inverse) / gain) / 2,
+            (gain * inverse + jnp.linalg.inv(root) / gain) / 2,
+        ), None
+
+    start = (product + quarter**2 * identity, identity)
+    (root, _), _ = jax.lax.scan(refine, start, length=SQUARE_ROOT_STEPS)
+    cross = jnp.linalg.solve(root + quarter * identity, product)
+    transport_cost = jnp.trace(cov_x + cov_y - 2 * cross)
+    log_det = jnp.linalg.slogdet(identity + cross / (2 * quarter))[1]
+    return transport_cost + 2 * quarter * log_det, transport_cost, cross
+
+
+def _factor(name: str, covariance: Array) -> tuple[Array, Check]:
+    variances, axes = jnp.linalg.eigh(covariance)
+    slack = COVARIANCE_SLACK * jnp.max(jnp.abs(covariance))
+    invalid = (variances[0] < -slack) | jnp.any(jnp.abs(covariance - covariance.T) > slack)
+    message = f"{name} must be symmetric with no negative eigenvalue."
+    root = axes * jnp.sqrt(jnp.maximum(variances, 0))[None, :]
+    return root, Check(invalid, Status.BAD_INPUT, message)
+
+
+def _as_row(name: str, mean: ArrayLike) -> ArrayLike:
+    mean = as_numbers(name, mean)
+    if mean.ndim > 1:
+        raise ValueError(f"{name} must be a number or have shape (d,), got {mean.shape}.")
+    return mean.reshape(1, -1)
+
+
+def _as_covariance(name: str, value: ArrayLike, d: int) -> Array:
+    covariance = as_array(name, value)
+    if covariance.shape not in ((), (d, d)):
+        raise ValueError(f"{name} must be a number or have shape {(d, d)}, got {covariance.shape}.")
+    return covariance

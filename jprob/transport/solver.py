@@ -1,0 +1,176 @@
+"""Sinkhorn's iteration on scalings of a stabilised kernel, as epsilon falls in stages.
+
+With base potentials F and G, the kernel is K = exp((F_i + G_j - C_ij)/ε), and the unknown is the
+columns' log-scaling w. One step is two matrix-vector products:
+
+    r = K (b exp w),    t = K'(a / r),    w <- -log t
+
+Each stage takes new bases from the current potentials, so that no row or column underflows.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core.annealing import anneal, hottest_epsilon
+from jprob.core.control import only_if
+from jprob.core.fixed_point import Step, scaling_step, solve_fixed_point
+from jprob.core.stopping import Stopping
+from jprob.core.units import divide
+from jprob.transport.problem import Costs, Problem
+
+# A log-scaling past this is absorbed into the bases, well before float32 overflows.
+MAX_LOG_SCALING = 30.0
+# K_ij <= 1/a_i, so only entries between two points of negligible weight reach this.
+MAX_EXPONENT = 45.0
+# Above this multiple of the mean cost, ε log r is mostly rounding, and is redone with expm1.
+LARGE_EPSILON = 4.0
+
+
+class Plan(NamedTuple):
+    """The coupling's density on a ⊗ b, exp((base_f + base_g - C)/ε + log_u + log_v).
+
+    The bases and the scalings stay apart because f/ε in float32 has too few digits at small ε.
+    """
+
+    base_f: Array
+    base_g: Array
+    log_u: Array
+    log_v: Array
+
+
+class Solution(NamedTuple):
+    """What the solver found. Nothing in it carries a derivative."""
+
+    plan: Plan
+    f: Array
+    g: Array
+    error: Array
+    n_iter: Array
+
+
+def solve(
+    problem: Problem,
+    mean_cost: Array,
+    stopping: Stopping,
+    *,
+    start: Array | None = None,
+    symmetric: bool = False,
+) -> Solution:
+    """Solve a problem, from the column potential ``start`` if there is one.
+
+    ``symmetric`` promises equal weights and a symmetric cost whose kernel is positive definite.
+    Then f = g, and averaging the two converges in a few steps at any epsilon.
+    """
+    problem, mean_cost, stopping, start = jax.lax.stop_gradient(
+        (problem, mean_cost, stopping, start)
+    )
+    target = problem.epsilon
+    cold = target if symmetric else hottest_epsilon(mean_cost, target)
+    f, g = jnp.zeros_like(problem.a), jnp.zeros_like(problem.b)
+    blank = Solution(Plan(f, g, f, g), f, g if start is None else start, f[0], jnp.int32(0))
+    solution = anneal(
+        lambda last, epsilon, limits: _stage(
+            problem._replace(epsilon=epsilon), last.g, limits, symmetric
+        ),
+        blank,
+        target,
+        cold,
+        stopping,
+        warm=start is not None,
+    )
+
+    def resharpen(potentials: tuple[Array, Array]) -> tuple[Array, Array]:
+        f = soft_minimum(
+            problem.costs, problem.b, potentials[1] - problem.b @ potentials[1], target
+        )
+        return f, soft_minimum(problem.costs.transposed(), problem.a, f, target)
+
+    f, g = only_if(target > LARGE_EPSILON * mean_cost, resharpen, (solution.f, solution.g))
+    return solution._replace(f=f, g=g)
+
+
+def exponent(costs: Array, base_f: Array, base_g: Array, epsilon: Array) -> Array:
+    """The logarithm of the kernel."""
+    return divide(base_f[:, None] - (costs - base_g[None, :]), epsilon)
+
+
+def row_and_column_sums(kernel: Array, a: Array, scaled_b: Array) -> tuple[Array, Array]:
+    """r = K v, and this block's part of t = K'(a / r)."""
+    row_sums = jnp.maximum(kernel @ scaled_b, jnp.finfo(a.dtype).tiny)
+    return row_sums, (a / row_sums) @ kernel
+
+
+def soft_minimum(costs: Costs, b: Array, g: Array, epsilon: Array) -> Array:
+    """f_i = -ε log Σ_j b_j exp((g_j - C_ij)/ε), to full relative accuracy at any epsilon."""
+
+    def on_block(costs: Array, _: Array) -> tuple[Array, None]:
+        gaps = costs - g[None, :]
+        least = jax.lax.stop_gradient(jnp.min(jnp.where(b > 0, gaps, jnp.inf), axis=1))
+        exponents = jnp.where(b > 0, divide(least[:, None] - gaps, epsilon), 0)
+        shortfall = jnp.expm1(exponents) @ b
+        near_one = jnp.log1p(jnp.maximum(shortfall, -0.5))
+        log_mean = jnp.where(shortfall > -0.5, near_one, jnp.log(jnp.exp(exponents) @ b))
+        return least - epsilon * log_mean, None
+
+    return costs.scan(on_block, jnp.ones(costs.shape[0]))[0]
+
+
+def _hard_minimum(costs: Costs, a: Array, b: Array, g: Array, epsilon: Array) -> Array:
+    """The largest term's stand-in for `soft_minimum`: within ε log m of it, and with no exp."""
+    offset = g + epsilon * jnp.log(b)
+    return costs.scan(lambda costs, _: (jnp.min(costs - offset[None, :], axis=1), None), a)[0]
+
+
+def _stage(problem: Problem, g: Array, limits: Stopping, symmetric: bool) -> tuple[Solution, Array]:
+    """Iterate on one kernel. Also says whether its bases were near enough to trust every row."""
+    costs, a, b, epsilon = problem
+    base_f = _hard_minimum(costs, a, b, g, epsilon)
+    base_g = g if symmetric else _hard_minimum(costs.transposed(), b, a, base_f, epsilon)
+    sums = _sums_function(problem, base_f, base_g)
+
+    def step(log_v: Array) -> Step:
+        row_sums, column_sums = sums(b * jnp.exp(log_v))
+        log_u = -jnp.log(row_sums)
+        if symmetric:
+            balanced = (base_f - base_g) / epsilon + log_u
+            log_excess = jnp.where(b > 0, log_v - balanced, 0)
+            dual = b @ (2 * log_v - jnp.exp(log_excess))
+            full = scaling_step(log_excess, b, dual, (log_u, balanced))
+            return full._replace(move=full.move / 2, metric=4 * full.metric)
+        balanced = -jnp.log(jnp.maximum(column_sums, jnp.finfo(b.dtype).tiny))
+        return scaling_step(log_v - balanced, b, b @ log_v + a @ log_u, (log_u, balanced))
+
+    wanted = jnp.where(b > 0, (g - base_g) / epsilon, 0)
+    start = jnp.clip(wanted, -MAX_LOG_SCALING / 2, MAX_LOG_SCALING / 2)
+    log_v, last, n_iter = solve_fixed_point(
+        step, start, tol=limits.tol, max_iter=limits.max_iter, bound=MAX_LOG_SCALING
+    )
+    log_u, balanced = last.extra
+    if symmetric:
+        # Both potentials go half way, where the errors of the two marginals cancel.
+        g = jnp.where(b > 0, base_g + epsilon * (log_v + balanced) / 2, base_f + epsilon * log_u)
+        return Solution(Plan(g, g, 0 * b, 0 * b), g, g, last.error, n_iter), jnp.array(True)
+    # A last half step costs nothing, and sets the columns whose weight is too small to steer.
+    f, g = base_f + epsilon * log_u, base_g + epsilon * balanced
+    settled = jnp.min(wanted) > -MAX_LOG_SCALING
+    return Solution(Plan(base_f, base_g, log_u, balanced), f, g, last.error, n_iter), settled
+
+
+def _sums_function(
+    problem: Problem, base_f: Array, base_g: Array
+) -> Callable[[Array], tuple[Array, Array]]:
+    costs, a, _, epsilon = problem
+
+    def kernel(block: Array, base_f: Array) -> Array:
+        return jnp.exp(jnp.minimum(exponent(block, base_f, base_g, epsilon), MAX_EXPONENT))
+
+    if costs.dense:
+        stored = kernel(costs.block(costs.rows), base_f)
+        return lambda scaled_b: row_and_column_sums(stored, a, scaled_b)
+    return lambda scaled_b: costs.scan(
+        lambda block, a, base_f: row_and_column_sums(kernel(block, base_f), a, scaled_b), a, base_f
+    )
