@@ -35,6 +35,11 @@ def gather(array: Any) -> NDArray[Any]:
     return np.ascontiguousarray(gathered).view(array.dtype).reshape(-1, *array.shape)
 
 
+def connect() -> None:
+    """Meet before any slow work: a first collective waits far less long than later ones."""
+    gather(False)
+
+
 def all_equal(content: bytes) -> bool:
     """Whether every process has the same bytes."""
     hashes = gather(np.frombuffer(hashlib.sha256(content).digest(), np.uint8))

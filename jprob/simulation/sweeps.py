@@ -75,6 +75,7 @@ def sweep(
         array([[0.3, 0.3, 0.3],
                [0.1, 0.1, 0.1]], dtype=float32)
     """
+    cluster.connect()
     with cluster.together():
         key, points = as_key(key), Grid.of(grid, static)
         _check_call(key, fn, version)
