@@ -1,5 +1,6 @@
 """Probability metrics and the inference built on them, in JAX."""
 
+from jprob import learners as learners
 from jprob import losses as losses
 from jprob import plot as plot
 from jprob.bridge import *  # noqa: F403

@@ -1,0 +1,148 @@
+"""The features of an adaptive kernel: linear, additive in the columns, and joint.
+
+After a fit, each part's prior variance becomes the variance of its fitted share, as in the adaptive
+ridge. The joint part's metric becomes the covariance of the fit's gradient, as in the recursive
+feature machines of Radhakrishnan, Beaglehole, Pandit and Belkin, plus the curvature that is left
+in the residuals, as in Li's principal Hessian directions, which finds pure interactions.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jprob.core.blocks import sum_blocks
+from jprob.core.intake import probabilities
+from jprob.estimation.orthogonal.learning.ridge import BLOCK_ROWS
+
+# Frequencies are in radians per standard deviation. The constants were chosen on simulated smooth
+# functions of 5 and 20 Gaussian columns.
+ADDITIVE_FREQUENCIES = np.array([0.9, 1.9, 3.1])
+JOINT_FREQUENCIES = (0.5, 2.0)
+# A cosine this slow is a square in the bulk of the data, but stays bounded at outliers.
+SQUARE_FREQUENCY = 0.3
+SQUARE_AMPLITUDE = 0.6 / SQUARE_FREQUENCY**2
+# Entries of the residual curvature within this many standard errors of zero are noise.
+CURVATURE_CUTOFF = 2.5
+# How much a column's own curve counts towards its weight in the joint part.
+ADDITIVE_SHARE = 0.1
+# Mixing in the metric's square suppresses directions that only fit noise.
+SHARPENING = 0.8
+# Keeps a part that one round found useless within reach of the next.
+VARIANCE_FLOOR = 1e-3
+
+
+class Waves(NamedTuple):
+    """Features ``amplitude * cos(frequency * z + phase)``."""
+
+    frequencies: Array
+    phases: Array
+    amplitudes: Array
+
+
+class Features(NamedTuple):
+    """The waves, which are drawn once, and the prior variances and the metric, which adapt."""
+
+    own: Waves
+    joint: Waves
+    linear_variances: Array
+    additive_variances: Array
+    joint_variance: Array
+    metric_root: Array
+
+    def __call__(self, z: Array) -> Array:
+        """The ``(n, width)`` features of standardised rows."""
+        own = self.own
+        additive = _cos(z[:, None, :] * own.frequencies[:, None] + own.phases[:, None])
+        additive *= own.amplitudes[:, None] * jnp.sqrt(self.additive_variances)
+        joint = _cos(self.angles(z)) * (self.joint.amplitudes * jnp.sqrt(self.joint_variance))
+        linear = z * jnp.sqrt(self.linear_variances)
+        return jnp.concatenate([linear, additive.reshape(len(z), -1), joint], axis=1)
+
+    def angles(self, z: Array) -> Array:
+        return z @ (self.metric_root @ self.joint.frequencies) + self.joint.phases
+
+
+def draw_features(key: Array, varies: Array, n_features: int) -> Features:
+    """Features that treat alike all the columns where the boolean ``varies`` holds."""
+    p, n_squares = len(varies), n_features // 4
+    count = int(np.clip(n_features // (2 * p), 1, len(ADDITIVE_FREQUENCIES)))
+    own = _waves(np.repeat(ADDITIVE_FREQUENCIES[:count], 2), np.tile([0, np.pi / 2], count), 1)
+    sizes = np.geomspace(*JOINT_FREQUENCIES, n_features - n_squares)
+    golden_phases = np.pi * (np.sqrt(5) - 1) * np.arange(len(sizes)) % (2 * np.pi)
+    joint = _waves(sizes, golden_phases, n_squares)
+    # Drawn in float32, so that both precisions fit the same features.
+    directions = jax.random.normal(key, (p, n_features), jnp.float32).astype(float)
+    joint = joint._replace(frequencies=directions * joint.frequencies)
+    equal = probabilities(varies + jnp.finfo(directions.dtype).eps, p)
+    return Features(own, joint, 2 * equal, equal, jnp.ones(()), jnp.diag(jnp.sqrt(equal)))
+
+
+def adapted(
+    features: Features, mean: Array, coefficients: Array, z: Array, targets: Array, shares: Array
+) -> Features:
+    """The features for the next round, given the fit ``(features(z) - mean) @ coefficients``."""
+    p, k = z.shape[1], targets.shape[1]
+    cuts = [p, p * (1 + len(features.own.phases))]
+    linear, additive, joint = jnp.split(coefficients, cuts)
+    additive = additive.reshape(-1, p, k)
+    amplitudes = features.joint.amplitudes * jnp.sqrt(features.joint_variance)
+    slopes = features.metric_root @ features.joint.frequencies * amplitudes
+
+    def sums(block: tuple[Array, Array, Array], present: Array) -> tuple[Array, ...]:
+        rows, share = block[0], block[2] * present
+        centred = features(rows) - mean
+        _, own_part, joint_part = jnp.split(centred, cuts, axis=1)
+        own_part = own_part.reshape(len(rows), -1, p, 1)
+        curves = sum(own_part[:, j] * additive[j] for j in range(len(additive)))
+        sines = _cos(features.angles(rows) + np.pi / 2)
+        gradients = jnp.einsum("nm,kmp->knp", sines, joint.T[:, :, None] * slopes.T)
+        residuals = ((block[1] - centred @ coefficients) * share[:, None]).T
+        return (
+            (share @ jnp.square(curves).reshape(len(rows), -1)).reshape(p, k).sum(axis=1),
+            jnp.sum(share @ jnp.square(joint_part @ joint)),
+            jnp.einsum("knp,n->kp", gradients, share),
+            jnp.einsum("knp,knq->pq", gradients * share[:, None], gradients),
+            jnp.einsum("knp,nq->kpq", residuals[:, :, None] * rows, rows),
+            jnp.einsum("knp,nq->kpq", (residuals[:, :, None] * rows) ** 2, rows**2),
+        )
+
+    curves, surface, tilt, steepness, bend, noise = sum_blocks(
+        sums, (z, targets, shares), BLOCK_ROWS
+    )
+    tiny = jnp.finfo(jnp.float32).eps
+    bend *= jnp.maximum(0, 1 - CURVATURE_CUTOFF**2 * noise / (bend**2 + tiny**2))
+    metric = steepness - tilt.T @ tilt + jnp.einsum("kpr,kqr->pq", bend, bend)
+    metric += jnp.diag(ADDITIVE_SHARE * curves + VARIANCE_FLOOR * jnp.diag(steepness) + tiny)
+    metric /= jnp.trace(metric)
+    metric = (1 - SHARPENING) * metric + SHARPENING * metric @ metric / jnp.sum(metric**2)
+    lines = features.linear_variances * jnp.sum(linear**2, axis=1)
+    surface += jnp.sum(bend**2) / (2 * k)
+    total = jnp.sum(lines) + jnp.sum(curves) + surface + tiny
+    return features._replace(
+        linear_variances=lines / total + VARIANCE_FLOOR,
+        additive_variances=curves / total + VARIANCE_FLOOR / p,
+        joint_variance=4 * (surface / total + VARIANCE_FLOOR),
+        metric_root=jnp.linalg.cholesky(metric + jnp.eye(p) * VARIANCE_FLOOR / (10 * p)),
+    )
+
+
+def _waves(frequencies: np.ndarray, phases: np.ndarray, n_squares: int) -> Waves:
+    """Waves whose amplitudes fall with frequency, followed by some that act as squares."""
+    amplitudes = 1 / (1 + frequencies**2)
+    square_amplitude = SQUARE_AMPLITUDE / np.sqrt(max(n_squares, 1))
+    parts = (
+        np.append(frequencies, [SQUARE_FREQUENCY] * n_squares),
+        np.append(phases, [0.0] * n_squares),
+        np.append(amplitudes / np.linalg.norm(amplitudes), [square_amplitude] * n_squares),
+    )
+    return Waves(*(jnp.asarray(part, float) for part in parts))
+
+
+def _cos(angle: Array) -> Array:
+    """The cosine to 2e-6 from a polynomial, which vectorises where the exact one does not."""
+    turns = angle / (2 * np.pi)
+    t = jnp.square(turns - jnp.round(turns))
+    return 1 + t * (-19.739034 + t * (64.930613 + t * (-85.295946 + t * (58.912422 - t * 21.2821))))

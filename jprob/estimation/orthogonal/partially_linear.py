@@ -1,0 +1,221 @@
+"""The partially linear model, by double machine learning."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core.checks import finite
+from jprob.core.columns import column_scales
+from jprob.core.intake import ArrayLike, as_numbers, as_points
+from jprob.core.kernel import kernel
+from jprob.core.options import as_count, as_fraction, as_key
+from jprob.core.status import Check, Status
+from jprob.estimation.orthogonal.crossfit import (
+    Splitting,
+    as_controls,
+    as_splitting,
+    assign_folds,
+    cross_predict,
+    learner_checks,
+)
+from jprob.estimation.orthogonal.learning.base import Learner
+from jprob.estimation.orthogonal.result import OrthogonalResult, SplitFit, pooled
+
+# Order 2 is refused unless its denominator is this many standard errors from zero.
+MIN_NON_GAUSSIAN_DEVIATIONS = 3
+
+
+def partially_linear(
+    key: Array,
+    y: ArrayLike,
+    d: ArrayLike,
+    x: ArrayLike,
+    *,
+    learner: Any = None,
+    folds: int | ArrayLike = 5,
+    order: int = 1,
+    moment: int = 2,
+    n_repeats: int = 1,
+    clusters: ArrayLike | None = None,
+    segments: ArrayLike | None = None,
+    min_unexplained: float | None = None,
+    n_folds: int | None = None,
+    n_segments: int | None = None,
+) -> OrthogonalResult:
+    r"""Estimate the effect :math:`\theta` in :math:`Y = \theta D + \alpha(X) + U`.
+
+    With out-of-fold residuals w of Y and v of D on X (Chernozhukov et al. 2018):
+
+    .. math:: \hat\theta = \frac{\sum w \varphi(v)}{\sum v \varphi(v)}, \qquad
+        \text{stderr} = \frac{\sqrt{\sum (w - \hat\theta v)^2 \varphi(v)^2}}{|\sum v \varphi(v)|}
+
+    Order 1 has :math:`\varphi(v) = v`. Order 2 (Mackey, Syrgkanis and Zadik 2018) tolerates worse
+    nuisance fits, but needs noise in D that is not Gaussian and whose moments do not depend on X.
+
+    Args:
+        key: Draws the folds and the learner's randomness.
+        y: The outcome, shape ``(n,)``.
+        d: The treatment, shape ``(n,)``, or several, shape ``(n, k)``.
+        x: The controls, shape ``(n, p)``.
+        learner: From :mod:`jprob.learners`; the default is ``kernel_ridge()``.
+        folds: Their number, or a label for each row: shape ``(n,)`` or ``(n_repeats, n)``.
+        order: The order of orthogonality, 1 or 2.
+        moment: For order 2: 2 for skewed noise, where :math:`\varphi = v^2 - \mu_2`; 3 for
+            symmetric noise, where :math:`\varphi = v^3 - 3\mu_2 v - \mu_3`.
+        n_repeats: Random splits to pool by their median; their spread enters the error.
+        clusters: A label for each row. Folds keep clusters whole, and errors allow for any
+            dependence within them.
+        segments: A label for each row. Each segment gets its own nuisance fits.
+        min_unexplained: The effect counts as not identified if less than this share of the
+            treatment's deviation is left: by default 1e-4 for ``ridge`` and 0.03 for others.
+        n_folds: For traced fold labels, which run from 0: the most there can be (default 10).
+        n_segments: The same for traced segment labels.
+
+    Returns:
+        A result whose ``estimate`` is a scalar if ``d`` is a vector, and has shape ``(k,)`` if not.
+
+    Example:
+        >>> x, v, u = np.random.default_rng(0).normal(size=(3, 200))
+        >>> d = x + v
+        >>> result = jprob.partially_linear(
+        ...     jax.random.key(0), 0.5 * d + x + u, d, x, learner=jprob.learners.ridge()
+        ... )
+        >>> low, high = result.confidence_interval()
+        >>> bool(low < 0.5 < high)
+        True
+    """
+    key, y, d = as_key(key), as_numbers("y", y), as_numbers("d", d)
+    if y.shape not in (d.shape[:1], (*d.shape[:1], 1)) or d.ndim == 0:
+        raise ValueError(
+            f"y must have shape (n,) and d shape (n,) or (n, k), got {y.shape} and {d.shape}."
+        )
+    if as_count("order", order) > 2 or as_count("moment", moment, minimum=2) > 3:
+        raise ValueError(f"order must be 1 or 2 and moment 2 or 3, got {order} and {moment}.")
+    x, learner = as_controls(key, x, learner, len(y))
+    splitting = as_splitting(
+        len(y),
+        folds,
+        n_folds=n_folds,
+        n_repeats=n_repeats,
+        clusters=clusters,
+        segments=segments,
+        n_segments=n_segments,
+    )
+    outcome = as_points("y", y, centre=learner.ignores_shifts)
+    treatments = as_points("d", d, centre=learner.ignores_shifts)
+    # What centring took from y and d belongs to the nuisance.
+    origins = as_points("y", y[:1]) - outcome[:1], as_points("d", d[:1]) - treatments[:1]
+    return _partially_linear(
+        key,
+        outcome,
+        treatments,
+        x,
+        origins,
+        learner,
+        splitting,
+        as_min_unexplained(min_unexplained, learner),
+        power=1 if order == 1 else int(moment),
+        scalar=d.ndim == 1,
+    )
+
+
+def as_min_unexplained(value: float | None, learner: Learner) -> float:
+    """The given share, or the least that the learner can tell from its own error."""
+    return learner.resolution() if value is None else as_fraction("min_unexplained", value)
+
+
+def identified(unexplained: Array, least: float, subject: str) -> Check:
+    """Every combination of the parameters keeps a share ``least`` of its deviation.
+
+    Args:
+        unexplained: Stacked covariances of the residuals, in units of the total deviations.
+        least: The share.
+        subject: What the message blames.
+    """
+    smallest = jnp.linalg.eigvalsh(jnp.nan_to_num(jax.lax.stop_gradient(unexplained)))
+    share = jnp.sqrt(jnp.maximum(jnp.min(smallest), 0))
+    # The eigenvalues of several columns carry a rounding error that one column's does not.
+    noise = jnp.sqrt(10 * jnp.finfo(share.dtype).eps * jnp.max(smallest)) * (smallest.shape[-1] > 1)
+    return Check(
+        ~(share > jnp.maximum(least, noise)),
+        Status.NO_SOLUTION,
+        f"the effect is not identified: {subject} is constant or explained by the controls, which "
+        "leave {0:.2g} of its deviation. Drop the controls that determine it, or lower "
+        "min_unexplained if what is left is real.",
+        (share,),
+    )
+
+
+@kernel("partially_linear", static=("power", "scalar"))
+def _partially_linear(
+    key: Array,
+    y: Array,
+    d: Array,
+    x: Array,
+    origins: tuple[Array, Array],
+    learner: Learner,
+    splitting: Splitting,
+    min_unexplained: float,
+    *,
+    power: int,
+    scalar: bool,
+) -> tuple[OrthogonalResult, list[Check]]:
+    n, k = d.shape
+    fold_key, learner_key = jax.random.split(key)
+    folds, checks = assign_folds(fold_key, splitting, n)
+    targets = jnp.concatenate([y, d], axis=1)
+    unit = jax.lax.stop_gradient(column_scales(d, jnp.full(n, 1 / n))[1])
+
+    def one_split(split: tuple[Array, Array]) -> tuple[SplitFit, Array, Array, Array]:
+        key = jax.random.fold_in(learner_key, split[0])
+        fitted = cross_predict(key, learner, x, targets, jnp.ones(n), split[1], splitting)
+        w, v = y[:, 0] - fitted[:, 0], (d - fitted[:, 1:]) * unit
+        phi, strength = _instruments(v, power)
+        inverse = jnp.linalg.inv(phi.T @ v)
+        scaled = inverse @ (phi.T @ w)
+        theta, u = scaled * unit, w - v @ scaled
+        scores = u[:, None] * phi
+        fit = SplitFit(
+            estimate=theta,
+            influence=scores @ inverse.T * unit,
+            scores=scores / unit**power,
+            nuisance_scores=jnp.column_stack([u, d - fitted[:, 1:]]),
+            nuisance=fitted[:, 0] + origins[0][0, 0] - (fitted[:, 1:] + origins[1]) @ theta,
+        )
+        return fit, fitted, v.T @ v / n, strength
+
+    fits, fitted, unexplained, strength = jax.lax.map(one_split, (splitting.repeats, folds))
+    checks += finite(y=y, d=d, x=x) + learner_checks(learner, fitted)
+    subject = "the treatment" if k == 1 else "a combination of the treatments"
+    checks.append(identified(unexplained, min_unexplained, subject))
+    if power > 1:
+        checks.append(_non_gaussian(jnp.min(strength), power))
+    return pooled(fits, splitting.clusters, d[0, 0] if scalar else d[0]), checks
+
+
+def _instruments(v: Array, power: int) -> tuple[Array, Array]:
+    """φ(v), and how many standard errors the mean of vφ(v) is from zero."""
+    if power == 1:
+        return v, jnp.array(jnp.inf)
+    second = jnp.mean(v**2, axis=0)
+    cubic = v**3 - 3 * second * v
+    third = jnp.mean(cubic, axis=0)
+    if power == 2:
+        phi, influence = v**2 - second, cubic
+    else:
+        phi, influence = cubic - third, v**4 - 6 * second * v**2 - 4 * third * v
+    size, spread = jax.lax.stop_gradient((jnp.mean(v * phi, axis=0), influence))
+    return phi, len(v) ** 0.5 * jnp.abs(size) / jnp.std(spread, axis=0)
+
+
+def _non_gaussian(strength: Array, power: int) -> Check:
+    shape, other = ("skewness", "moment=3") if power == 2 else ("excess kurtosis", "moment=2")
+    return Check(
+        ~(strength >= MIN_NON_GAUSSIAN_DEVIATIONS),
+        Status.NO_SOLUTION,
+        f"order 2 needs treatment noise that is not Gaussian, but its {shape} is only {{0:.2g}} "
+        f"standard errors from zero. Use order=1, or try {other}.",
+        (strength,),
+    )

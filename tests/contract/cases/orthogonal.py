@@ -1,0 +1,35 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jprob
+from tests.contract.case import Case, changing, rescaled, shifted
+
+KEY = jax.random.key(0)
+N = 40
+
+
+def confounded(rng):
+    x = rng.normal(size=(N, 2))
+    d = x[:, 0] + rng.normal(size=N)
+    return d + x[:, 1] + rng.normal(size=N), d, x
+
+
+def partially_linear(y, d, x):
+    result = jprob.partially_linear(KEY, y, d, x, learner=jprob.learners.ridge(), folds=2)
+    return jnp.stack([result.estimate, result.stderr])
+
+
+CASES = [
+    Case(
+        "partially_linear",
+        partially_linear,
+        confounded,
+        invariances={
+            "shift": shifted(0, 1, 2),
+            "units of x": rescaled(2, by=np.array([1e6, 1e-6])),
+            "units of y and d": rescaled(0, 1, by=1e-12),
+        },
+        bad_inputs={"one row per example": changing([2], lambda x: x[1:])},
+    ),
+]

@@ -1,0 +1,122 @@
+import jax
+import numpy as np
+import pytest
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jprob
+from jprob import learners
+from jprob.estimation.orthogonal.learning import kernel_ridge, random_features, ridge
+
+KEY = jax.random.key(0)
+
+
+@pytest.fixture
+def linear(rng):
+    x = rng.normal(size=(60, 4)) * [1, 10, 0.1, 1e3] + 5
+    return x, x @ [1, 0.1, 0, 0] + 2 * rng.normal(size=60), rng.uniform(0.5, 2, 60)
+
+
+def test_weighted_ridge_matches_scikit_learn(linear):
+    x, y, weights = linear
+    z = StandardScaler().fit(x, sample_weight=weights).transform(x)
+    want = Ridge(alpha=7.0).fit(z, y, sample_weight=weights / weights.mean()).predict(z)
+    np.testing.assert_allclose(learners.ridge(penalty=7)(KEY, x, y, weights)(x), want, atol=1e-4)
+
+
+def test_ridge_picks_the_penalty_that_scikit_learns_leave_one_out_picks(linear):
+    x, y, _ = linear
+    z = StandardScaler().fit_transform(x)
+    want = RidgeCV(alphas=len(x) * ridge.PENALTY_GRID).fit(z, y)
+    assert 1 < want.alpha_ < 100
+    np.testing.assert_allclose(learners.ridge()(KEY, x, y)(x), want.predict(z), atol=1e-4)
+
+
+def test_least_squares_resolves_nearly_collinear_columns(rng):
+    t = rng.uniform(10, 12, 60)
+    x = np.column_stack([t, t**2, t**3, t])
+    y = (t - 11) ** 3 + 0.01 * rng.normal(size=60)
+    want = np.polyval(np.polyfit(t - 11, y, 3), t - 11)
+    got = learners.ridge(penalty=0)(KEY, x, y, np.ones(60))(x)
+    np.testing.assert_allclose(got, want, atol=2e-3)
+
+
+def test_a_category_unseen_in_training_is_predicted_like_the_others(rng):
+    category = np.append(rng.integers(0, 3, 59), 3)
+    x, y = np.eye(4)[category], category + rng.normal(size=60)
+    got = learners.ridge(penalty=0)(KEY, x, y, 1.0 * (category < 3))(x)
+    assert got[:-1].min() < got[-1] < got[:-1].max()
+
+
+@pytest.mark.parametrize(
+    ("learner", "bound"), [(learners.kernel_ridge(), 0.03), (learners.mlp(), 0.06)]
+)
+def test_flexible_learners_fit_a_smooth_function_whatever_is_held_out(rng, learner, bound):
+    def truth(x):
+        return np.sin(x[:, 0] + x[:, 1]) + x[:, 2] * x[:, 3] / 2
+
+    x, fresh = rng.normal(size=(2, 1000, 6))
+    y, weights = truth(x) + 0.3 * rng.normal(size=1000), 1.0 * (np.arange(1000) >= 100)
+    got = learner(KEY, x, y, weights)(fresh)
+    assert np.mean((got - truth(fresh)) ** 2) < bound
+    x[:100], y[:100] = 50, -1e3
+    moved = learner(KEY, 1e3 * x + 1e9, y + 7, weights)(1e3 * fresh + 1e9)
+    np.testing.assert_allclose(moved, got + 7, atol=0.02)
+
+
+def test_kernel_ridge_in_blocks_equals_one_block(rng, monkeypatch):
+    x = rng.normal(size=(101, 2))
+    y = np.sin(2 * x[:, :1]) + 0.3 * rng.normal(size=(101, 1))
+
+    def fitted():
+        learner = learners.kernel_ridge(n_features=8, n_rounds=2)
+        return jax.jit(lambda x, y: learner.fitted_values(KEY, x, y, np.ones(101)))(x, y)
+
+    whole = fitted()
+    for module in (kernel_ridge, random_features, ridge):
+        monkeypatch.setattr(module, "BLOCK_ROWS", 40)
+    np.testing.assert_allclose(fitted(), whole, atol=1e-3)
+
+
+def test_scikit_learn_pipelines_get_the_weights(linear):
+    x, y, weights = linear
+    learner = learners.from_sklearn(make_pipeline(StandardScaler(), LinearRegression()))
+    want = LinearRegression().fit(x, y, sample_weight=weights).predict(x)
+    np.testing.assert_allclose(learner(KEY, x, y, weights)(x), want, atol=1e-4)
+
+
+def test_two_valued_targets_go_to_the_classifier(rng):
+    x = rng.normal(size=(60, 2))
+    labels = x[:, 0] + rng.normal(size=60) > 0
+    learner = learners.from_sklearn(LinearRegression(), classifier=LogisticRegression())
+    got = learner(KEY, x, np.column_stack([x[:, 1], 2 + 3 * labels]))(x)
+    chance = LogisticRegression().fit(x, labels).predict_proba(x)[:, 1]
+    np.testing.assert_allclose(got, np.column_stack([x[:, 1], 2 + 3 * chance]), atol=1e-4)
+
+
+def test_the_key_seeds_an_unseeded_estimator(linear):
+    x, y, _ = linear
+    learner = learners.from_sklearn(RandomForestRegressor(3))
+    first, again, other = (learner(jax.random.key(seed), x, y)(x) for seed in (0, 0, 1))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_bad_settings_and_data_are_named(linear):
+    x, y, weights = linear
+    for pattern, call in {
+        "penalty must be": lambda: learners.ridge(penalty=-1)(KEY, x, y, weights),
+        "y contains NaN": lambda: learners.ridge(penalty=1)(KEY, x, y * np.nan, weights),
+        "negative": lambda: learners.ridge(penalty=1)(KEY, x, y, -weights),
+        "rows": lambda: learners.ridge()(KEY, x, y[1:]),
+        "4 columns": lambda: learners.ridge()(KEY, x, y)(x[:, :1]),
+        "sequence of widths": lambda: learners.mlp(hidden=3),
+        "regressor": lambda: learners.from_sklearn(LogisticRegression()),
+        "instance": lambda: learners.from_sklearn(LinearRegression),
+    }.items():
+        with pytest.raises(ValueError, match=pattern):
+            call()
+    with jprob.memory_budget(1e4), pytest.raises(ValueError, match="memory"):
+        learners.kernel_ridge()(KEY, x, y)
