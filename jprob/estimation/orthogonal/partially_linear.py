@@ -69,7 +69,7 @@ def partially_linear(
             dependence within them.
         segments: A label for each row. Each segment gets its own nuisance fits.
         min_unexplained: The effect counts as not identified if less than this share of the
-            treatment's deviation is left: by default 1e-4 for ``ridge`` and 0.03 for others.
+            treatment's deviation is left: by default 1e-4 for ``ridge`` and 0.1 for others.
         n_folds: For traced fold labels, which run from 0: the most there can be (default 10).
         n_segments: The same for traced segment labels.
 

@@ -18,8 +18,8 @@ from jprob.core.status import Check
 
 Predictor = Callable[[Array], Array]
 
-# A flexible learner leaves about this share of a noise-free target's deviation unexplained.
-APPROXIMATION_ERROR = 0.03
+# A flexible learner leaves up to this share of a noise-free target's deviation unexplained.
+APPROXIMATION_ERROR = 0.1
 
 
 @dataclass_transform(frozen_default=True)
