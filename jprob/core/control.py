@@ -13,9 +13,22 @@ State = TypeVar("State")
 def only_if(needed: Array, update: Callable[[State], State], state: State) -> State:
     """``update(state) if needed else state``, for a rare and costly update; not differentiable.
 
-    Under ``vmap``, ``lax.cond`` always runs both branches. A loop of at most one turn runs only
-    when some lane needs it.
+    Under ``vmap``, ``lax.cond`` always runs both branches. This runs the update only when some
+    lane needs it. A loop of at most one turn would not do: XLA moves whatever does not depend on
+    the loop's state in front of it, where it always runs.
     """
-    return jax.lax.while_loop(
-        lambda carry: carry[0], lambda carry: (jnp.array(False), update(carry[1])), (needed, state)
-    )[1]
+
+    def updated(state: State) -> State:
+        return jax.tree.map(lambda new, old: jnp.where(needed, new, old), update(state), state)
+
+    return jax.lax.cond(_in_any_lane(needed), updated, lambda state: state, state)
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_lane(flag: Array) -> Array:
+    return jnp.any(flag)
+
+
+@_in_any_lane.def_vmap
+def _across_lanes(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _in_any_lane(flags), False
