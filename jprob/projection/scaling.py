@@ -1,0 +1,133 @@
+"""Find the factors that scale cells to their margins, or a proof that there are none.
+
+With shares t_k and log-factors z_k, a cell q becomes q exp(Σ_k z_k). Each stage makes one plain
+sweep in logarithms, which absorbs any range of magnitudes and sets the levels too light to steer,
+and then climbs the dual with the shared solver, the first margin being met exactly.
+
+Every table with these margins gives Σ_k z_k the mean Σ_k <t_k, z_k>. If that is above the most
+that the non-zero cells allow, no such table exists (Farkas's lemma).
+"""
+
+import functools
+import operator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core.fixed_point import Step, scaling_step, solve_fixed_point
+from jprob.core.stopping import Stopping
+from jprob.projection.layouts import Layout, split_like, spread_sum
+
+# A log-factor past this is absorbed, well before float32 overflows.
+MAX_LOG_FACTOR = 20.0
+# Infeasibility is looked for after each stage.
+STAGE_ITER = 200
+# Even the lightest level is met to this multiple of sqrt(tol), relative to its own target.
+LEVEL_TOL = 0.1
+# The solver allows for the rounding of one dot product; this dual also sums over all cells.
+DUAL_NOISE = 16
+
+
+class Scaling(NamedTuple):
+    """Where the iteration stands.
+
+    Attributes:
+        log_cells: The logarithms of the scaled cells, which sum to one.
+        log_factors: All that was added to them, for the levels of all margins in a row.
+        excess: Each level's sum over its share, less one.
+        error: The largest L1 error of a margin.
+        infeasible: Whether every table is proven to miss the margins by more than ``tol``.
+    """
+
+    log_cells: Array
+    log_factors: Array
+    excess: Array
+    error: Array
+    infeasible: Array
+    n_iter: Array
+    converged: Array
+
+
+def scale_to_margins(
+    layout: Layout, log_cells: Array, shares: list[Array], stopping: Stopping
+) -> Scaling:
+    """Iterate until converged or proven infeasible. No input may carry a derivative."""
+    tol, max_iter = stopping
+    rounding = DUAL_NOISE * jnp.finfo(log_cells.dtype).eps
+
+    def stage(last: Scaling) -> Scaling:
+        log_cells, swept = _sweep(layout, last.log_cells, shares)
+        z, step, n_iter = solve_fixed_point(
+            functools.partial(_step, layout, jnp.exp(log_cells), shares),
+            jnp.zeros_like(swept),
+            tol=tol,
+            max_iter=jnp.minimum(STAGE_ITER, max_iter - last.n_iter),
+            bound=MAX_LOG_FACTOR,
+        )
+        first, excess = step.extra
+        z = z.at[: len(first)].set(first)
+        log_factors = last.log_factors + swept + z
+        bounds = jax.vmap(functools.partial(_least_miss, layout, log_cells > -jnp.inf, shares))(
+            jnp.stack([log_factors, swept + z, -jnp.log1p(excess)])
+        )
+        settled = jnp.max(jnp.abs(excess)) <= LEVEL_TOL * jnp.sqrt(tol)
+        return Scaling(
+            log_cells + spread_sum(layout, split_like(z, shares)),
+            log_factors,
+            excess,
+            step.error,
+            jnp.any(jnp.isfinite(bounds) & (bounds > jnp.maximum(tol, rounding))),
+            last.n_iter + n_iter,
+            (n_iter == 1) & (step.error <= tol) & settled,
+        )
+
+    def unfinished(state: Scaling) -> Array:
+        hopeless = state.infeasible | jnp.isnan(state.error)
+        return ~state.converged & ~hopeless & (state.n_iter < max_iter)
+
+    zeros, no = jnp.zeros_like(jnp.concatenate(shares)), jnp.array(False)
+    start = Scaling(log_cells, zeros, zeros, zeros[0], no, jnp.int32(0), no)
+    return jax.lax.while_loop(unfinished, stage, start)
+
+
+def _sweep(layout: Layout, log_cells: Array, shares: list[Array]) -> tuple[Array, Array]:
+    moves = []
+    for k, share in enumerate(shares):
+        peak = jnp.where(share > 0, layout.largest(log_cells, k), 0)
+        log_cells = log_cells - layout.spread(peak, k)
+        move = jnp.where(share > 0, jnp.log(share / layout.total(jnp.exp(log_cells), k)), 0)
+        log_cells = log_cells + layout.spread(move, k)
+        moves.append(move - peak)
+    return log_cells, jnp.concatenate(moves)
+
+
+def _step(layout: Layout, cells: Array, shares: list[Array], z: Array) -> Step:
+    first, *others = shares
+    factors = [layout.spread(jnp.exp(part), k) for k, part in enumerate(split_like(z, shares))]
+    cells = functools.reduce(operator.mul, factors[1:], cells)
+    balance = jnp.where(first > 0, first / layout.total(cells, 0), 1)
+    cells = cells * layout.spread(balance, 0)
+    ratios = [jnp.where(t > 0, layout.total(cells, k) / t, 1) for k, t in enumerate(others, 1)]
+    relative = jnp.concatenate([jnp.ones_like(first), *ratios])
+    mass = jnp.concatenate([jnp.zeros_like(first), *others])
+    dual = mass @ z + first @ jnp.log(balance)
+    step = scaling_step(jnp.log(relative), mass, dual / DUAL_NOISE)
+    errors = [jnp.sum(part) for part in split_like(mass * jnp.abs(relative - 1), shares)]
+    error = jnp.where(jnp.isfinite(dual + jnp.sum(step.move)), jnp.max(jnp.stack(errors)), jnp.nan)
+    # The margins all move at once, so each goes only its part of the way.
+    damping = max(len(others), 1)
+    extra = jnp.log(balance), relative - 1
+    return Step(step.move / damping, step.metric * damping, step.dual, error, extra)
+
+
+def _least_miss(layout: Layout, support: Array, shares: list[Array], z: Array) -> Array:
+    """The lower bound that ``z`` proves on the summed L1 errors of any table."""
+    first, *others = split_like(z, shares)
+    if not others:
+        return jnp.zeros((), z.dtype)
+    parts = [jnp.zeros_like(first), *others]
+    most = layout.largest(jnp.where(support, spread_sum(layout, parts), -jnp.inf), 0)
+    proof = jnp.concatenate([jnp.where(shares[0] > 0, -most, 0), *others])
+    return jnp.concatenate(shares) @ proof / jnp.max(jnp.abs(proof))

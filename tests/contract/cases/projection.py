@@ -1,0 +1,72 @@
+import jax.numpy as jnp
+import numpy as np
+
+import jprob
+from tests.contract.case import Case, changing, rescaled
+
+CODES = np.stack([np.arange(12) % 3, np.arange(12) // 3], axis=1)
+
+
+def positive(*shapes):
+    return lambda rng: tuple(rng.uniform(0.5, 2, shape) for shape in shapes)
+
+
+def with_total(total, *margins):
+    return [total * jnp.asarray(margin) / jnp.sum(jnp.asarray(margin)) for margin in margins]
+
+
+def additive_summary(joint, f):
+    result = jprob.additive_projection(joint, f)
+    return jnp.append(result.residual[:4, :3], result.column_effect[:3])
+
+
+def correlation_summary(joint):
+    result = jprob.maximal_correlation(joint)
+    return jnp.hstack([result.value, result.row_scores[:4], result.column_scores[:3]])
+
+
+def padded(joint, *values):
+    return np.pad(joint, (0, 1)), *(np.pad(f, (0, 1), constant_values=1e9) for f in values)
+
+
+CASES = [
+    Case(
+        "rake",
+        lambda table, *margins: jprob.rake(table, with_total(50, *margins)).table,
+        positive((4, 3, 2), 4, 3, 2),
+        invariances={"small units": rescaled(0, by=1e-30), "large units": rescaled(0, by=1e30)},
+        bad_inputs={
+            "table has a negative": changing([0], lambda table: table - 1),
+            r"margins\[1\] must have shape": changing([2], lambda margin: margin[1:]),
+            r"margins\[0\] has a negative": changing([1], lambda m: m * [-1, 1, 1, 1]),
+        },
+    ),
+    Case(
+        "rake_weights",
+        lambda weights, *targets: (
+            jprob.rake_weights(CODES, with_total(50, *targets), weights=weights).weights
+        ),
+        positive(12, 3, 4),
+        order=1,
+        invariances={"units": rescaled(0, by=1e30)},
+        bad_inputs={"weights must have shape": changing([0], lambda weights: weights[1:])},
+    ),
+    Case(
+        "additive_projection",
+        additive_summary,
+        positive((4, 3), (4, 3)),
+        invariances={
+            "units": rescaled(0, by=1e-30),
+            "shift": changing([1], lambda f: f + 1e8),
+            "padding": padded,
+        },
+        bad_inputs={"f must have the shape": changing([1], np.transpose)},
+    ),
+    Case(
+        "maximal_correlation",
+        correlation_summary,
+        lambda rng: (rng.uniform(0.5, 2, (4, 3)) + np.diag([9, 3, 0, 0])[:, :3],),
+        invariances={"units": rescaled(0, by=1e30), "padding": padded},
+        bad_inputs={"must have 2 axes": changing([0], np.ravel)},
+    ),
+]
