@@ -18,13 +18,16 @@ from jprob.core.options import as_fraction
 from jprob.core.results import Result, static_field
 from jprob.core.status import Check, Status
 from jprob.frontiers.features import Features
-from jprob.frontiers.frontier import FLOATS_PER_TERM, area_under, frontier_on_grid, integral
+from jprob.frontiers.frontier import area_under, integral, mixture_grid
+from jprob.frontiers.histograms import floored_log
 from jprob.frontiers.kmeans import kmeans
 from jprob.frontiers.noise import count, resampled_counts, sampling_variance
 from jprob.frontiers.smoothing import added_count_check, smoothed
 
 # A permutation within this many roundings of the observed value ties with it.
 TIE_ROUNDINGS = 100
+# Terms of resampled frontiers that are held at once.
+TERM_BLOCK = 2**20
 
 
 class SampleComparison(Result):
@@ -160,11 +163,14 @@ def _summaries(
     def describe(table: tuple[Array, Array]) -> tuple[Array, Array, Array]:
         counts, present = table
         histograms = jax.vmap(smoothed, (0, None, None, None))(counts, plan.rule, added, present)
-        p, q = histograms
-        frontier = frontier_on_grid(p, q, plan.n_points)
-        return jnp.stack([integral(p, q), area_under(frontier, scaling)]), frontier, histograms
+        frontier = _plain_frontier(histograms, plan.n_points)
+        return (
+            jnp.stack([integral(*histograms), area_under(frontier, scaling)]),
+            frontier,
+            histograms,
+        )
 
-    block = how_many_fit(FLOATS_PER_TERM * plan.n_points * k, len(tables))
+    block = how_many_fit(8 * plan.n_points * k, max(1, TERM_BLOCK // (plan.n_points * k)))
     values, frontiers, histograms = map_blocks(
         jax.vmap(describe), (tables, occupied[partition]), block
     )
@@ -185,6 +191,17 @@ def _summaries(
         "q": histograms[0, 1],
         "p": histograms[0, 0],
     }
+
+
+def _plain_frontier(histograms: Array, n_points: int) -> Array:
+    """The frontier by one logarithm per term, which matters over hundreds of resamples.
+
+    Its error, about 1e-6 in float32, is far below that of counting.
+    """
+    (p, q), (weights, rests) = histograms, mixture_grid(n_points)
+    log_mixtures = floored_log(weights[:, None] * p + rests[:, None] * q)
+    own = jnp.sum(histograms * floored_log(histograms), axis=1)
+    return jnp.maximum(own - log_mixtures @ histograms.T, 0)
 
 
 def _by_sample(partitions: Array, sizes: tuple[int, ...], padding: int) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ from jprob.core.status import Check, Status
 # The largest entry is scaled to 2**40. Its square can be summed, and 1e-30 of it still squares.
 LARGEST_EXPONENT = 40
 # An eager call keeps a multiple of this many components, so that similar data compile once.
-MIN_RANK_STEP = 32
+MIN_RANK_STEP = 16
 # Square matrices that an eigendecomposition holds at once.
 EIGH_COPIES = 4
 
@@ -82,10 +82,7 @@ def pooled_features(
     if normalize:
         samples = [_unit_rows(sample) for sample in samples]
     origin = typical_row(samples[0])
-    extent = jnp.max(jnp.array([jnp.max(jnp.abs(sample - origin)) for sample in samples]))
-    # A power of two, so that scaling rounds nothing.
-    exponent = jnp.maximum(jnp.frexp(extent)[1] - LARGEST_EXPONENT, jnp.finfo(extent.dtype).minexp)
-    unit = jnp.ldexp(jnp.ones_like(extent), exponent)
+    unit = jnp.ones((), origin.dtype) if normalize else _safe_unit(samples, origin)
     points = (jnp.concatenate(samples) - origin) / unit
     features = Features(points, unit, None, jnp.int32(points.shape[1]))
     if explained_variance is None:
@@ -112,6 +109,13 @@ def _holds_matrices(y: ArrayLike) -> bool:
     if isinstance(y, list | tuple):
         return len(y) > 0 and np.ndim(y[0]) == 2
     return getattr(y, "ndim", None) == 3
+
+
+def _safe_unit(samples: list[Array], origin: Array) -> Array:
+    """A length in which squares neither overflow nor vanish; a power of two, which rounds nothing."""
+    extent = jnp.max(jnp.array([jnp.max(jnp.abs(sample - origin)) for sample in samples]))
+    exponent = jnp.maximum(jnp.frexp(extent)[1] - LARGEST_EXPONENT, jnp.finfo(extent.dtype).minexp)
+    return jnp.ldexp(jnp.ones_like(extent), exponent)
 
 
 def _unit_rows(rows: Array) -> Array:

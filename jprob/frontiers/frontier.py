@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
 from jprob.core import checks
 from jprob.core.blocks import map_blocks
-from jprob.core.intake import ArrayLike, as_array, as_scalar
+from jprob.core.intake import ArrayLike, as_array, as_scalar, float_type
 from jprob.core.kernel import kernel
 from jprob.core.memory import how_many_fit
 from jprob.core.options import as_count
@@ -94,15 +93,10 @@ def mauve(p: ArrayLike, q: ArrayLike, *, scaling: ArrayLike = 5.0, n_points: int
     )
 
 
-def mixture_grid(n_points: int) -> NDArray[np.float64]:
-    """MAUVE's mixture weights."""
-    return np.linspace(GRID_MARGIN, 1 - GRID_MARGIN, n_points)
-
-
-def frontier_on_grid(p: Array, q: Array, n_points: int) -> Array:
-    """The frontier of two probability vectors at MAUVE's mixture weights."""
-    grid = jnp.asarray(mixture_grid(n_points), p.dtype)
-    return _frontier(p, q, grid, grid[::-1])  # In float32, 1 - grid would be off by 1% at the end.
+def mixture_grid(n_points: int) -> tuple[Array, Array]:
+    """MAUVE's mixture weights, and one minus them, which float32 would get wrong by 1%."""
+    grid = jnp.asarray(np.linspace(GRID_MARGIN, 1 - GRID_MARGIN, n_points), float_type())
+    return grid, grid[::-1]
 
 
 def integral(p: Array, q: Array) -> Array:
@@ -137,7 +131,7 @@ def _frontier_integral(p: Array, q: Array) -> tuple[Array, list[Check]]:
 
 @kernel("mauve", static=("n_points",))
 def _mauve(p: Array, q: Array, scaling: Array, *, n_points: int) -> tuple[Array, list[Check]]:
-    area = area_under(frontier_on_grid(*normalised(p, q), n_points), scaling)
+    area = area_under(_frontier(*normalised(p, q), *mixture_grid(n_points)), scaling)
     return area, [*checks.mass(p=p, q=q), *checks.positive(scaling=scaling)]
 
 

@@ -65,7 +65,8 @@ def kmeans(
         )
         return _select(is_last | (state.inertia < best.inertia), state, best), state.labels
 
-    best, labels = jax.lax.scan(run, fresh(seeds[0]), (seeds, jnp.arange(n_init + 1) == n_init))
+    nothing = fresh(jnp.zeros(n_clusters, jnp.int32))
+    best, labels = jax.lax.scan(run, nothing, (seeds, jnp.arange(n_init + 1) == n_init))
     return best, labels[:-1]
 
 

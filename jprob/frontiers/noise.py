@@ -1,5 +1,7 @@
 """How much a summary of two binned samples varies, and what it would be if they shared a law."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -11,6 +13,14 @@ from jprob.core.memory import how_many_fit
 DRAW_BLOCK = 2**21
 # Numbers held per row in one resample.
 FLOATS_PER_ROW = 16
+
+
+class _Search(NamedTuple):
+    """Bisection for three cuts at once, from the highest bit down."""
+
+    cuts: Array
+    bit: Array
+    found: Array
 
 
 def resampled_counts(
@@ -32,12 +42,19 @@ def resampled_counts(
         draws = jnp.where(labels < n_bins, draws, jnp.uint32(2**32 - 1))
 
         # A random subset is the rows with the smallest draws. Bisection is faster than a sort.
-        def refine(step: Array, cuts: Array) -> Array:
-            raised = cuts | (jnp.uint32(2**31) >> step.astype(jnp.uint32))
-            below = [jnp.sum(draws[span] < cut) for span, cut in zip(spans, raised, strict=True)]
-            return jnp.where(jnp.array(below) <= sizes, raised, cuts)
+        def refine(search: _Search) -> _Search:
+            raised = search.cuts | search.bit
+            below = jnp.array(
+                [jnp.sum(draws[span] < cut) for span, cut in zip(spans, raised, strict=True)]
+            )
+            cuts = jnp.where(below <= sizes, raised, search.cuts)
+            return _Search(cuts, search.bit >> 1, search.found | (below == sizes))
 
-        cuts = jax.lax.fori_loop(0, 32, refine, jnp.zeros(3, jnp.uint32))
+        cuts = jax.lax.while_loop(
+            lambda search: (search.bit > 0) & ~jnp.all(search.found),
+            refine,
+            _Search(jnp.zeros(3, jnp.uint32), jnp.uint32(2**31), jnp.zeros(3, bool)),
+        ).cuts
         permuted, *halves = (
             count(jnp.where(draws[span] < cut, labels[span], n_bins), n_bins)
             for span, cut in zip(spans, cuts, strict=True)

@@ -12,7 +12,7 @@ from jprob.frontiers.features import as_models, as_samples, columns_to_keep, poo
 from jprob.frontiers.smoothing import as_smoother
 
 # Lloyd's iteration stops when moving the centres lowers the inertia by less than this share.
-DEFAULT_TOL = 2e-4
+DEFAULT_TOL = 1e-3
 
 
 def compare_samples(
@@ -30,7 +30,7 @@ def compare_samples(
     n_init: int = 5,
     tol: ArrayLike = DEFAULT_TOL,
     max_iter: int = 500,
-    n_resamples: int = 199,
+    n_resamples: int = 99,
     return_labels: bool = False,
     strict: bool = True,
 ) -> SampleComparison:
@@ -81,7 +81,7 @@ def mauve_from_features(
     n_init: int = 5,
     tol: ArrayLike = DEFAULT_TOL,
     max_iter: int = 500,
-    n_resamples: int = 199,
+    n_resamples: int = 99,
     return_labels: bool = False,
     strict: bool = True,
 ) -> SampleComparison:

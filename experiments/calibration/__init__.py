@@ -1,0 +1,1 @@
+"""Studies of level, power and coverage."""
