@@ -24,10 +24,12 @@ def main() -> None:
     parser.add_argument("--function", choices=FUNCTIONS, default="mauve")
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--columns", type=int, default=1280)
+    parser.add_argument("--bins", type=int, help="fewer than the recipe's make it much quicker")
+    parser.add_argument("--decay", type=float, default=1.2, help="0 leaves PCA little to remove")
     args = parser.parse_args()
-    x, y = embeddings(args.rows, args.columns, 1.2)
+    x, y = embeddings(args.rows, args.columns, args.decay)
     key, before = jax.random.key(0), peak_gib()
-    seconds, result = time_once(lambda: FUNCTIONS[args.function](key, x, y))  # type: ignore[operator]
+    seconds, result = time_once(lambda: FUNCTIONS[args.function](key, x, y, n_bins=args.bins))  # type: ignore[operator]
     columns = ["function", "bins", "columns clustered", "steps", "first call", "GiB beyond input"]
     print_header(f"{args.rows} + {args.rows} features of dimension {args.columns}", columns)
     extra = f"{peak_gib() - before:.2f}"

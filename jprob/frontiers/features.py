@@ -14,6 +14,7 @@ from jprob.core.intake import CENTRE_SAMPLE, ArrayLike, as_clouds, as_numbers, f
 from jprob.core.kernel import kernel
 from jprob.core.memory import require_fit
 from jprob.core.status import Check, Status
+from jprob.frontiers.rows import map_rows, sum_rows
 
 # The largest entry is scaled to 2**40. Its square can be summed, and 1e-30 of it still squares.
 LARGEST_EXPONENT = 40
@@ -80,7 +81,7 @@ def pooled_features(
     samples = jax.lax.stop_gradient(samples)
     valid = checks.finite(**dict(zip(names, samples, strict=True)))
     if normalize:
-        samples = [_unit_rows(sample) for sample in samples]
+        samples = [sample / map_rows(_row_lengths, sample) for sample in samples]
     origin = typical_row(samples[0])
     unit = jnp.ones((), origin.dtype) if normalize else _safe_unit(samples, origin)
     points = (jnp.concatenate(samples) - origin) / unit
@@ -113,17 +114,17 @@ def _holds_matrices(y: ArrayLike) -> bool:
 
 def _safe_unit(samples: list[Array], origin: Array) -> Array:
     """A length in which squares neither overflow nor vanish; a power of two, which rounds nothing."""
-    extent = jnp.max(jnp.array([jnp.max(jnp.abs(sample - origin)) for sample in samples]))
+    corners = [side(sample, axis=0) for sample in samples for side in (jnp.min, jnp.max)]
+    extent = jnp.max(jnp.abs(jnp.stack(corners) - origin))
     exponent = jnp.maximum(jnp.frexp(extent)[1] - LARGEST_EXPONENT, jnp.finfo(extent.dtype).minexp)
     return jnp.ldexp(jnp.ones_like(extent), exponent)
 
 
-def _unit_rows(rows: Array) -> Array:
-    """Rows of length one; a zero row stays zero."""
+def _row_lengths(rows: Array) -> Array:
+    """A column of the rows' lengths, with 1 for a zero row."""
     largest = jnp.max(jnp.abs(rows), axis=1, keepdims=True)
     largest = jnp.where(largest > 0, largest, 1)
-    lengths = jnp.linalg.norm(rows / largest, axis=1, keepdims=True)
-    return rows / (largest * jnp.maximum(lengths, 1))
+    return largest * jnp.maximum(jnp.linalg.norm(rows / largest, axis=1, keepdims=True), 1)
 
 
 def _principal_axes(points: Array, explained_variance: Array) -> tuple[Array, Array]:
@@ -132,7 +133,12 @@ def _principal_axes(points: Array, explained_variance: Array) -> tuple[Array, Ar
     require_fit("PCA", EIGH_COPIES * min(n, d) ** 2, "Reduce the number of features first")
     mean = jnp.mean(points, axis=0)
     if d <= n:
-        gram = points.T @ points - n * jnp.outer(mean, mean)
+
+        def scatter(rows: Array, _: Array, present: Array) -> Array:
+            rows = jnp.where(present[:, None], rows - mean, 0)
+            return rows.T @ rows
+
+        gram = sum_rows(scatter, points)
     else:
         points = points - mean
         gram = points @ points.T

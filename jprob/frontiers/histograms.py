@@ -44,7 +44,9 @@ def kl_terms(p: Array, q: Array, weight: Array | float = 0, rest: Array | float 
         mixture, gap = weight * p + rest * q, rest * (p - q)
         total = p + mixture
         near = jnp.abs(gap) <= SERIES_RADIUS * total
-        u = jnp.where(near, gap, 0) / jnp.where(near & (total > 0), total, 1)
+        usable = near & (total > 0)
+        unit = jax.lax.stop_gradient(jnp.where(usable, total, 1))  # It is tiny if rest is 0.
+        u = jnp.where(usable, gap / unit, 0) / jnp.where(usable, total / unit, 1)
         series = total * u**2 * (1 + (1 + u) * u * _atanh_remainder(u))
         return jnp.where(near, series, p * (floored_log(p) - floored_log(mixture)) - gap)
 

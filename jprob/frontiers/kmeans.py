@@ -6,15 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jprob.core.blocks import map_blocks, sum_blocks
 from jprob.core.control import only_if
 from jprob.core.distances import MAX_DIRECT_COLUMNS, squared_distances
-from jprob.core.memory import how_many_fit
+from jprob.frontiers.rows import map_rows, sum_rows
 
 # Starts are compared once moving the centres would lower the inertia by less than this share.
 TRIAL_TOL = 0.05
-# Larger blocks of distances make the matrix product no faster.
-BLOCK_ENTRIES = 2**23
 # A squared distance from a matrix product is good to about this many roundings of |x|².
 PRODUCT_ROUNDINGS = 32
 # A block is redone by subtracting if more than this share of its rows is below that resolution.
@@ -70,27 +67,17 @@ def kmeans(
     return best, labels[:-1]
 
 
-def rows_per_block(n: int, width: int) -> int:
-    """How many rows to take at once, when each needs a few vectors of this length."""
-    return how_many_fit(8 * width, min(n, max(1, BLOCK_ENTRIES // width)))
-
-
 def _step(points: Array, state: Partition, refill_draws: Array) -> Partition:
-    (n, d), k = points.shape, len(state.centres)
-    index, block = jnp.arange(n), rows_per_block(n, max(k, d))
-
-    def rows(at: Array) -> Array:
-        return points if len(at) == n else points[at]
-
-    labels, squares = map_blocks(lambda at: _nearest(rows(at), state.centres), index, block)
+    k = len(state.centres)
+    labels, squares = map_rows(lambda rows: _nearest(rows, state.centres), points, k)
 
     # Summing offsets rather than rows leaves a cluster of equal rows exactly on them.
-    def total_offsets(at: Array, present: Array) -> Array:
-        offsets = rows(at) - state.centres[labels[at]]
+    def total_offsets(rows: Array, at: Array, present: Array) -> Array:
+        offsets = rows - state.centres[labels[at]]
         return jax.ops.segment_sum(offsets, jnp.where(present, labels[at], k), k)
 
     sizes = jnp.bincount(labels, length=k).astype(points.dtype)[:, None]
-    moves = sum_blocks(total_offsets, index, block) / jnp.maximum(sizes, 1)
+    moves = sum_rows(total_offsets, points) / jnp.maximum(sizes, 1)
     before, removed = jnp.sum(squares), jnp.sum(sizes * moves**2)
 
     # Empty clusters restart on rows drawn by their squared distance, as in k-means++.

@@ -12,7 +12,7 @@ from jprob.core.options import as_count, as_key
 from jprob.core.status import Check, Status
 from jprob.frontiers.features import as_samples, typical_row
 from jprob.frontiers.frontier import integral
-from jprob.frontiers.kmeans import rows_per_block
+from jprob.frontiers.rows import rows_per_block
 from jprob.frontiers.samples import as_n_bins, default_n_bins
 from jprob.frontiers.smoothing import added_count_check, as_added_count, smoothed
 
