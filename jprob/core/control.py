@@ -24,6 +24,15 @@ def only_if(needed: Array, update: Callable[[State], State], state: State) -> St
     return jax.lax.cond(_in_any_lane(needed), updated, lambda state: state, state)
 
 
+def in_any_lane(needed: Array) -> Array:
+    """A predicate that keeps ``lax.cond`` a real branch under ``vmap``: true if any lane's is.
+
+    Unlike `only_if`, such a branch can be differentiated. It must be harmless in the lanes that
+    did not ask for it.
+    """
+    return _in_any_lane(needed)
+
+
 @jax.custom_batching.custom_vmap
 def _in_any_lane(flag: Array) -> Array:
     return jnp.any(flag)

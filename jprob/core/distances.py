@@ -50,7 +50,14 @@ def _expanded_product(x: Array, y: Array, symmetric: bool) -> Array:
             max(1, DIFFERENCE_BLOCK // y.size),
         )
 
-    return only_if(jnp.any(cancelled), by_subtracting, squares)
+    def repair(squares: Array) -> Array:
+        # Usually a row's only close neighbour is its own copy, and that one entry is redone.
+        partner = jnp.max(jnp.where(cancelled, jnp.arange(len(y))[None, :], 0), axis=1)
+        exact = jnp.sum(jnp.square(x - y[partner]), axis=1)
+        squares = squares.at[jnp.arange(len(x)), partner].set(exact)
+        return only_if(jnp.any(jnp.sum(cancelled, axis=1) > 1), by_subtracting, squares)
+
+    return only_if(jnp.any(cancelled), repair, squares)
 
 
 _by_product = jax.custom_jvp(_expanded_product, nondiff_argnums=(2,))

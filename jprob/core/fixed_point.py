@@ -72,7 +72,7 @@ class _State(NamedTuple):
 
 
 def scaling_step(log_excess: Array, mass: Array, dual: Array, extra: Any = None) -> Step:
-    """The step of an iteration that rescales a marginal, ``mass * exp(log_excess)``, to ``mass``."""
+    """The step that rescales a marginal, ``mass * exp(log_excess)``, to ``mass``."""
     log_excess = jnp.where(mass > 0, log_excess, 0)
     excess = jnp.expm1(log_excess)
     metric = mass * jnp.where(log_excess == 0, 1, excess / log_excess)

@@ -1,13 +1,24 @@
 """The default scale of a variable: the median of its non-zero pairwise costs."""
 
+import functools
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.costs import Cost, cost_matrix
+from jprob.core.implicit import envelope
 
 # Above this many rows, the median is that of a stratified subset of this size.
 MAX_MEDIAN_ROWS = 2048
+
+
+class _Bracket(NamedTuple):
+    low: Array
+    high: Array
+    n_from_low: Array
+    n_from_high: Array
 
 
 def median_scale(points: Array, cost: Cost | None = None, *, matrix: Array | None = None) -> Array:
@@ -34,35 +45,72 @@ def _stratified(points: Array) -> Array:
 
 
 def _median_of_positive(values: Array) -> Array:
-    """Select by counting, one bit at a time: sorting n² numbers is far slower on a CPU."""
-    width = 8 * values.dtype.itemsize
-    integer = jnp.dtype(f"int{width}")
-    # Non-negative floats are ordered as their bits are. The barrier keeps the compiler from
-    # recomputing them, with other rounding, for each use.
+    """Select by counting: sorting n² numbers is far slower on a CPU."""
+    # The barrier keeps the compiler from recomputing them, with other rounding, for each use.
     fixed = jax.lax.optimization_barrier(jax.lax.stop_gradient(values))
-    bits = jax.lax.bitcast_convert_type(fixed, integer)
+    n_positive = _count(fixed > 0)
+    low, high, _, n_from_high = _bracket(fixed, n_positive / 2)
+    # The entries in [low, high) are all equal, or are at most two.
+    least = jnp.min(jnp.where(fixed >= low, fixed, jnp.inf))
+    most = jnp.max(jnp.where(fixed < high, fixed, 0))
+    following = jnp.min(jnp.where(fixed >= high, fixed, jnp.inf))
+    lower = jnp.where(n_from_high + 1 > n_positive / 2, most, least)
+    upper = jnp.where(n_from_high + 1 >= n_positive / 2, most, least)
+    upper = jnp.where(n_from_high == n_positive / 2, following, upper)
+    median = envelope(_mean_of_ties, lower / 2 + upper / 2, (fixed, lower, upper), values)
+    return jnp.where(n_positive > 0, median, 1)
 
-    def count(where: Array) -> Array:
-        # Float sums are the fastest, and exact up to 2**24 entries.
-        return jnp.sum(jnp.sum(where.astype(jnp.float32), axis=1))
 
-    n_positive = count(bits > 0)
+def _bracket(values: Array, half: Array) -> _Bracket:
+    """Narrow an interval, with over ``half`` of the values from its low end and not its high end.
 
-    def refine(step: Array, lower: Array) -> Array:
-        trial = lower | (jnp.ones((), integer) << (width - 2 - step).astype(integer))
-        return jnp.where(2 * count(bits >= trial) > n_positive, trial, lower)
+    Positive floats are ordered as their bits are, and bits are nearly a logarithm, in which the
+    counts are interpolated. Every third step halves the interval, which bounds the work on ties.
+    """
+    integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
 
-    lower = jax.lax.fori_loop(0, width - 1, refine, jnp.zeros((), integer))
-    following = jnp.min(jnp.where(bits > lower, bits, jnp.iinfo(integer).max))
-    upper = jnp.where(2 * count(bits > lower) == n_positive, following, lower)
+    def bits(value: Array) -> Array:
+        return jax.lax.bitcast_convert_type(value, integer)
 
-    def entry(wanted: Array) -> Array:
-        # The mean over ties gives the derivative, and the bits give the exact value.
-        mean = jnp.sum(jnp.where(bits == wanted, values - fixed, 0)) / jnp.maximum(
-            count(bits == wanted), 1
+    def wide(state: tuple[_Bracket, Array]) -> Array:
+        low, high, n_from_low, n_from_high = state[0]
+        return (n_from_low - n_from_high > 2) & (bits(high) - bits(low) > 1)
+
+    def narrow(state: tuple[_Bracket, Array]) -> tuple[_Bracket, Array]:
+        (low, high, n_from_low, n_from_high), step = state
+        width, inside = bits(high) - bits(low), n_from_low - n_from_high
+        # Aiming a little past the median, away from the nearer end, brings the farther end in.
+        share = (n_from_low - half) / inside
+        share += jnp.where(share < 0.5, 1, -1) * jnp.minimum(share, 1 - share) / 4
+        share = jnp.where(step % 3 == 2, 0.5, share)
+        aim = bits(low) + jnp.clip(
+            (share * width.astype(share.dtype)).astype(integer), 1, width - 1
         )
-        return jax.lax.bitcast_convert_type(wanted, values.dtype) + (
-            mean - jax.lax.stop_gradient(mean)
-        )
+        trial = jax.lax.bitcast_convert_type(aim, values.dtype)
+        # The median is seldom far below the mean, where the interval's low end starts.
+        guess = jnp.where(step == 0, mean, mean / 4)
+        trial = jnp.where((step < 2) & (low < guess) & (guess < high), guess, trial)
+        n_from_trial = _count(values >= trial)
+        below = _Bracket(trial, high, n_from_trial, n_from_high)
+        above = _Bracket(low, trial, n_from_low, n_from_trial)
+        keep = functools.partial(jnp.where, n_from_trial > half)
+        return jax.tree.map(keep, below, above), step + 1
 
-    return jnp.where(n_positive > 0, entry(lower) / 2 + entry(upper) / 2, 1)
+    mean = jnp.mean(values)
+    tiny = jnp.array(jnp.finfo(values.dtype).tiny)
+    start = _Bracket(tiny, jnp.nextafter(jnp.max(values), jnp.inf), 2 * half, 0 * half)
+    return jax.lax.while_loop(wide, narrow, (start, jnp.int32(0)))[0]
+
+
+def _count(where: Array) -> Array:
+    """Float sums are the fastest, and are exact at these sizes."""
+    return jnp.sum(where.astype(jnp.float32))
+
+
+def _mean_of_ties(known: tuple[Array, Array, Array], held: Array, values: Array) -> Array:
+    fixed, lower, upper = known
+    at_lower, at_upper = (
+        jnp.sum(jnp.where(fixed == middle, values, 0)) / jnp.maximum(_count(fixed == middle), 1)
+        for middle in (lower, upper)
+    )
+    return (at_lower + at_upper) / 2

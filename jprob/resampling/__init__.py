@@ -1,3 +1,6 @@
-"""The resampling functions."""
+"""Permutation tests of independence and of two samples, on one engine."""
 
-__all__: list[str] = []
+from jprob.resampling.engine import PermutationTestResult
+from jprob.resampling.independence import independence_test
+
+__all__ = ["PermutationTestResult", "independence_test"]

@@ -9,6 +9,7 @@ from jprob.core.costs import Cost
 from jprob.core.intake import ArrayLike, as_optional_scalar
 from jprob.core.kernel import kernel
 from jprob.core.status import Check
+from jprob.core.stopping import DEFAULT_MAX_ITER, Stopping, as_stopping
 from jprob.transport import outputs
 from jprob.transport.clouds import (
     Clouds,
@@ -22,7 +23,6 @@ from jprob.transport.clouds import (
 from jprob.transport.problem import Costs
 from jprob.transport.sinkhorn import SinkhornResult, as_init
 from jprob.transport.solver import solve
-from jprob.core.stopping import DEFAULT_MAX_ITER, Stopping, as_stopping
 
 
 def sinkhorn_divergence(

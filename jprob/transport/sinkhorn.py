@@ -12,6 +12,7 @@ from jprob.core.kernel import kernel
 from jprob.core.memory import require_fit
 from jprob.core.results import Result
 from jprob.core.status import Check
+from jprob.core.stopping import DEFAULT_MAX_ITER, Stopping, as_stopping
 from jprob.transport import ott_interop, outputs
 from jprob.transport.clouds import (
     Clouds,
@@ -24,7 +25,6 @@ from jprob.transport.clouds import (
 )
 from jprob.transport.problem import Costs
 from jprob.transport.solver import solve
-from jprob.core.stopping import DEFAULT_MAX_ITER, Stopping, as_stopping
 
 if TYPE_CHECKING:
     from ott.problems.linear.potentials import DualPotentials

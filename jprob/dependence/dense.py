@@ -1,0 +1,109 @@
+"""ETIC from the two n × n cost matrices: one tensor solve, and three transports to themselves."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core.intake import probabilities
+from jprob.core.status import Check, Status
+from jprob.core.stopping import Stopping
+from jprob.dependence import tensor
+from jprob.dependence.variable import Variable
+from jprob.transport import outputs, solver
+from jprob.transport.problem import Costs, Problem
+
+# n × n matrices alive at once: in a solve, and under `grad`.
+DENSE_MATRICES = 14
+# A marginal's own transport is solved once and sets the start, so it is solved more tightly.
+MARGINAL_TOL_RATIO = 0.1
+# Potentials whose rounding error is this many times epsilon cannot be solved for.
+MAX_POTENTIAL_NOISE = 1.0
+
+
+class Side(NamedTuple):
+    """All that depends on one variable alone, in units of epsilon."""
+
+    costs: Array
+    own: solver.Solution
+    marginal: tensor.Marginal
+
+
+class Estimate(NamedTuple):
+    """ETIC in units of epsilon, and the worst of the solves behind it."""
+
+    value: Array
+    error: Array
+    n_iter: Array
+    largest_potential: Array
+
+    def checks(self, stopping: Stopping) -> list[Check]:
+        noise = self.largest_potential * jnp.finfo(self.value.dtype).eps
+        unresolved = Check(
+            ~(self.error <= stopping.tol) & (noise > MAX_POTENTIAL_NOISE),
+            Status.LOW_PRECISION,
+            "some costs are {0:.1g} times epsilon, too many for the working precision. Raise "
+            "epsilon, use a cost that grows more slowly, or set jax_enable_x64.",
+            (self.largest_potential,),
+        )
+        return [unresolved, *stopping.checks(self.error, self.n_iter)]
+
+
+def prepare_side(variable: Variable, stopping: Stopping) -> Side:
+    """Solve a variable's transport to itself, and locate its outliers."""
+    costs = variable.costs()
+    fixed = jax.lax.stop_gradient(costs)
+    mean_cost = jnp.mean(jnp.abs(fixed))
+    own = solver.solve(
+        _own_problem(fixed), mean_cost, _tighter(stopping), symmetric=variable.cost is None
+    )
+    centre = jnp.argmin(jnp.sum(jnp.sqrt(jnp.abs(fixed)), axis=1))
+    remoteness = jnp.abs(fixed[:, centre] - fixed[centre, centre])
+    density = jnp.exp(own.f[:, None] + own.g[None, :] - fixed)
+    marginal = tensor.Marginal(
+        fixed, own.f, own.g, density, remoteness, jnp.median(remoteness), mean_cost
+    )
+    return Side(costs, own, marginal)
+
+
+def estimate(
+    x: Side, y: Side, stopping: Stopping, *, symmetric: bool, order: Array | None = None
+) -> Estimate:
+    """ETIC, differentiable in the costs; or, with no derivative, ETIC with y in another order."""
+    left, right = x.marginal, y.marginal if order is None else y.marginal.permuted(order)
+    cross = tensor.solve(left, right, stopping)
+    # The joint law's columns are pairs too, so they follow the order.
+    columns = slice(None) if order is None else order
+    joint = solver.solve(
+        _own_problem(left.costs + right.costs[:, columns]),
+        left.mean_cost + right.mean_cost,
+        _tighter(stopping) if order is None else stopping,
+        start=left.g + right.g[columns] if symmetric else None,
+        symmetric=symmetric,
+    )
+    # Under independence the sum is far smaller than its terms, so they cancel entry by entry.
+    own_gap = (left.f + right.f - joint.f) + (left.g + right.g[columns] - joint.g)
+    value = cross.excess + jnp.mean(own_gap) / 2
+    if order is None:
+        owns = ((x.costs, x.own), (y.costs, y.own), (x.costs + y.costs, joint))
+        total = sum(outputs.value(_own_problem(costs), own) for costs, own in owns)
+        value += tensor.value_with_derivative(cross, x.costs, y.costs, stopping.tol)
+        value -= (total - jax.lax.stop_gradient(total)) / 2
+    solves = (cross, joint, x.own, y.own)
+    return Estimate(
+        value,
+        jnp.max(jnp.stack([solved.error for solved in solves])),
+        jnp.max(jnp.stack([solved.n_iter for solved in solves])),
+        jnp.max(left.remoteness + right.remoteness),
+    )
+
+
+def _own_problem(costs: Array) -> Problem:
+    weights = probabilities(None, len(costs))
+    return Problem(Costs(costs), weights, weights, jnp.ones(()))
+
+
+def _tighter(stopping: Stopping) -> Stopping:
+    floor = jnp.minimum(stopping.tol, tensor.OUTLIER_ULPS * jnp.finfo(stopping.tol.dtype).eps)
+    return stopping._replace(tol=jnp.maximum(MARGINAL_TOL_RATIO * stopping.tol, floor))

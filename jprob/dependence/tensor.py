@@ -1,0 +1,216 @@
+"""Tensor Sinkhorn from the n observed pairs to the n² atoms of the product of their marginals.
+
+Costs and potentials are in units of epsilon. The solver's start is the product of each marginal's
+transport to itself, which is the solution under exact independence; `excess` is what the true
+solution costs beyond that.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core.annealing import STAGE_TOL, anneal, hottest_epsilon
+from jprob.core.control import only_if
+from jprob.core.fixed_point import FixedPoint, Step, scaling_step, solve_fixed_point
+from jprob.core.implicit import envelope, implicit_solution
+from jprob.core.stopping import Stopping
+from jprob.dependence.grid import MAX_LOG_SCALING, Sums, plain_sums, stable_sums
+from jprob.transport.solver import LARGE_EPSILON
+
+# Well-scaled data converges in a few steps; after this many the stages take over.
+PLAIN_PATIENCE = 30
+# A pair is an outlier if its cost to the centre is this many times epsilon and the median one.
+OUTLIER_RATIO = 25.0
+# The outliers' marginals must be right to this fraction of one atom, or to this many ulps each.
+OUTLIER_ATOMS = 0.3
+OUTLIER_ULPS = 100
+# The value's error is of the order of tol², a derivative's of tol: it gets a tighter solve.
+DERIVATIVE_TOL_RATIO = 0.02
+DERIVATIVE_MAX_ITER = 200
+
+
+class Marginal(NamedTuple):
+    """One variable, with its rows in the order of the pairs. Nothing in it carries a derivative.
+
+    Attributes:
+        costs: From the pairs to the variable's values.
+        f: The pairs' potential in the variable's transport to itself.
+        g: The values' potential.
+        density: That transport's density, exp(f + g - costs).
+        remoteness: Each pair's cost to a central value.
+        typical: The median remoteness.
+        mean_cost: The mean magnitude of the costs.
+    """
+
+    costs: Array
+    f: Array
+    g: Array
+    density: Array
+    remoteness: Array
+    typical: Array
+    mean_cost: Array
+
+    def permuted(self, order: Array) -> "Marginal":
+        """The same variable, paired differently. The values keep their order."""
+        return self._replace(
+            costs=self.costs[order],
+            f=self.f[order],
+            density=self.density[order],
+            remoteness=self.remoteness[order],
+        )
+
+
+class Solution(NamedTuple):
+    """The pairs' potential, as its parts from x and from y, and how the solve ended."""
+
+    x_part: Array
+    y_part: Array
+    excess: Array
+    error: Array
+    n_iter: Array
+
+
+def solve(x: Marginal, y: Marginal, stopping: Stopping) -> Solution:
+    """Try the marginals' own kernels; if that fails, stabilise and lower epsilon in stages."""
+    one = jnp.ones(())
+    found = _iterate(
+        lambda log_u: plain_sums(x.density, y.density, log_u),
+        _outliers(x, y, one),
+        stopping._replace(max_iter=jnp.minimum(stopping.max_iter, PLAIN_PATIENCE)),
+    )
+    underflowed = jnp.isnan(found.step.error)
+    log_u = jnp.where(underflowed, 0, found.point)
+    plain = Solution(x.f + log_u, y.f, _value(found), found.step.error, found.n_iter)
+
+    def in_stages(plain: Solution) -> Solution:
+        return anneal(
+            lambda last, temperature, limits: _stage(x, y, last, temperature, limits),
+            plain._replace(n_iter=0 * plain.n_iter),
+            one,
+            hottest_epsilon(jnp.max(x.remoteness + y.remoteness), one),
+            stopping,
+            warm=underflowed & (hottest_epsilon(x.typical + y.typical, one) == 1),
+        )
+
+    solution = only_if(
+        ~(plain.error <= stopping.tol) & (plain.n_iter < stopping.max_iter) | underflowed,
+        in_stages,
+        plain,
+    )
+    return only_if(
+        LARGE_EPSILON * (x.mean_cost + y.mean_cost) < 1,
+        lambda solution: _resharpened(x, y, solution),
+        solution,
+    )
+
+
+def value_with_derivative(solution: Solution, x_costs: Array, y_costs: Array, tol: Array) -> Array:
+    """Zero, with the derivatives that the transport's value has in the two cost matrices."""
+    known = jax.lax.stop_gradient((solution.x_part, solution.y_part, tol))
+    return envelope(_dual, jnp.zeros(()), known, (x_costs, y_costs))
+
+
+def _iterate(sums: Callable[[Array], Sums], outliers: Array, limits: Stopping) -> FixedPoint:
+    n = len(outliers)
+    rounding = OUTLIER_ULPS * jnp.finfo(limits.tol.dtype).eps
+    allowed = jnp.maximum(OUTLIER_ATOMS / n, rounding * jnp.sum(outliers))
+
+    def step(log_u: Array) -> Step:
+        log_mean, constant, t = sums(log_u)
+        log_excess = log_u + jnp.log(jnp.maximum(t, jnp.finfo(t.dtype).tiny))
+        plain = scaling_step(log_excess, jnp.full(n, 1 / n), jnp.mean(log_u) - log_mean, constant)
+        # One atom is too light to show in the marginal error, yet may cost a lot to move.
+        misplaced = jnp.sum(jnp.where(outliers, jnp.abs(jnp.expm1(log_excess)), 0)) / allowed
+        penalty = jnp.where(misplaced > 1, misplaced * jnp.maximum(limits.tol, STAGE_TOL), 0)
+        return plain._replace(error=jnp.maximum(plain.error, jnp.minimum(penalty, 2)))
+
+    return solve_fixed_point(
+        step, jnp.zeros(n), tol=limits.tol, max_iter=limits.max_iter, bound=MAX_LOG_SCALING
+    )
+
+
+def _value(found: FixedPoint) -> Array:
+    """The dual after one more half step, which is free."""
+    return found.step.dual + jnp.mean(found.step.move) - found.step.extra
+
+
+def _outliers(x: Marginal, y: Marginal, temperature: Array) -> Array:
+    threshold = OUTLIER_RATIO * jnp.maximum(temperature, x.typical + y.typical)
+    return x.remoteness + y.remoteness > threshold
+
+
+def _log_kernel(costs: Array, potential: Array, temperature: Array | float) -> tuple[Array, Array]:
+    """A log-kernel whose columns peak at zero, and what was taken from each column for that."""
+    gains = potential[:, None] - costs
+    peaks = jax.lax.stop_gradient(jnp.max(gains, axis=0))
+    return jnp.minimum((gains - peaks[None, :]) / temperature, MAX_LOG_SCALING), peaks
+
+
+def _stage(
+    x: Marginal, y: Marginal, last: Solution, temperature: Array, limits: Stopping
+) -> tuple[Solution, Array]:
+    # Any split of the potential is exact. Giving it to the variable in which a pair lies far out
+    # leaves the fewest atoms remote.
+    remoteness = x.remoteness + y.remoteness
+    gained = (last.x_part - x.f) + (last.y_part - y.f)
+    gained -= gained[jnp.argmin(remoteness)]
+    x_gain = gained * (x.remoteness + temperature) / (remoteness + 2 * temperature)
+    x_part, y_part = x.f + x_gain, y.f + (gained - x_gain)
+    log_left, x_peaks = _log_kernel(x.costs, x_part, temperature)
+    log_right, y_peaks = _log_kernel(y.costs, y_part, temperature)
+    found = _iterate(stable_sums(log_left, log_right), _outliers(x, y, temperature), limits)
+    absorbed = jnp.mean((x_part - x.f) - (x_peaks + x.g) + (y_part - y.f) - (y_peaks + y.g))
+    solution = Solution(
+        x_part + temperature * found.point,
+        y_part,
+        absorbed + temperature * _value(found),
+        found.step.error,
+        found.n_iter,
+    )
+    return solution, jnp.max(jnp.abs(found.point)) < MAX_LOG_SCALING
+
+
+def _resharpened(x: Marginal, y: Marginal, solution: Solution) -> Solution:
+    """At large epsilon log D is mostly rounding, so D - 1 is formed from the kernels less 1."""
+    log_u = (solution.x_part - x.f) + (solution.y_part - y.f)
+    # Scalings this small are rounding, and change the value by their square.
+    log_u = jnp.where(jnp.max(jnp.abs(log_u)) < 100 * jnp.finfo(log_u.dtype).eps, 0, log_u)
+    left = jnp.expm1((x.f + log_u)[:, None] + x.g[None, :] - x.costs)
+    right = jnp.expm1(y.f[:, None] + y.g[None, :] - y.costs)
+    means = jnp.mean(left, axis=0)[:, None] + jnp.mean(right, axis=0)[None, :]
+    less_one = means + left.T @ right / len(left)
+    excess = jnp.mean(log_u) - jnp.mean(jnp.mean(jnp.log1p(less_one), axis=1))
+    return solution._replace(excess=jnp.where(jnp.min(less_one) > -0.9, excess, solution.excess))
+
+
+def _sums_at(parts: tuple[Array, Array], costs: tuple[Array, Array]) -> Callable[[Array], Sums]:
+    return stable_sums(
+        *(_log_kernel(c, part, 1.0)[0] for c, part in zip(costs, parts, strict=True))
+    )
+
+
+def _residual(
+    log_u: Array, parts: tuple[Array, Array], costs: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    log_excess = log_u + jnp.log(_sums_at(parts, costs)(log_u).t)
+    marginal = jax.lax.stop_gradient(jnp.exp(log_excess)) / len(log_u)
+    # The last term fixes the free constant.
+    return log_excess + marginal @ log_u, marginal
+
+
+def _dual(
+    known: tuple[Array, Array, Array], held: tuple[Array, Array], moving: tuple[Array, Array]
+) -> Array:
+    x_part, y_part, tol = known
+    parts = x_part, y_part
+    tighter = jnp.maximum(DERIVATIVE_TOL_RATIO * tol, OUTLIER_ULPS * jnp.finfo(tol.dtype).eps)
+    found = _iterate(
+        _sums_at(parts, jax.lax.stop_gradient(held)),
+        jnp.zeros(len(x_part), bool),
+        Stopping(tighter, jnp.array(DERIVATIVE_MAX_ITER)),
+    )
+    log_u = implicit_solution(_residual, found.point + found.step.move, parts, held)
+    return -_sums_at(parts, moving)(log_u).log_mean

@@ -1,0 +1,113 @@
+"""Dependence statistics of permuted pairs; what a permutation leaves unchanged is done once."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.core.blocks import map_blocks
+from jprob.core.memory import how_many_fit
+from jprob.core.stopping import Stopping
+from jprob.dependence import dense
+from jprob.dependence.gram import Gram, centred_rows
+from jprob.dependence.variable import Variable
+from jprob.resampling.engine import Statistics
+
+# Sums of n² rounded products differ by up to this many ulps when only their order changes.
+ROUNDING_ULPS = 16
+# A symmetric matrix is read in this many strips of its lower triangle.
+N_STRIPS = 4
+# Matrix entries gathered per turn, over several permutations: about what a cache holds.
+GATHER_ENTRIES = 2**22
+# Small tensor solves share a turn, which spreads the loop's overhead.
+SOLVE_ENTRIES = 2**17
+
+
+def covariance_statistics(grams: Sequence[tuple[Gram, Gram]]) -> Statistics:
+    """HSIC or squared distance covariance, once for each pair of matrices."""
+    n = len(grams[0][0].points)
+    left, right = (
+        jnp.stack([centred_rows(gram)(jnp.arange(n)) for gram in side])
+        for side in zip(*grams, strict=True)
+    )
+    sizes = [jnp.sqrt(jax.lax.stop_gradient(jnp.mean(m**2, axis=(1, 2)))) for m in (left, right)]
+    errors = ROUNDING_ULPS * jnp.finfo(left.dtype).eps * sizes[0] * sizes[1]
+    weights = left * ((2 * jnp.tri(n, k=-1) + jnp.eye(n)) / n**2)[None]
+    edges = sorted({n * strip // N_STRIPS for strip in range(N_STRIPS + 1)})
+
+    def one(weights: Array, matrix: Array, order: Array) -> Array:
+        total = jnp.zeros(())
+        for start, stop in itertools.pairwise(edges):
+            strip = _take(_take(matrix, order[start:stop], axis=0), order[:stop], axis=1)
+            total += jnp.sum(jnp.sum(weights[start:stop, :stop] * strip, axis=1))
+        return total
+
+    def evaluate(orders: Array) -> tuple[Array, Array]:
+        def of_matrices(pair: tuple[Array, Array]) -> Array:
+            return _in_turns(lambda order: one(*pair, order), orders, GATHER_ENTRIES, 1)
+
+        return jax.lax.map(of_matrices, (weights, right)).T, errors[None, :]
+
+    return Statistics(evaluate, len(grams))
+
+
+def etic_statistics(x: Variable, y: Variable, scales: Array, stopping: Stopping) -> Statistics:
+    """ETIC at epsilon 1 for each row of ``scales``, which multiplies the two variables' widths."""
+
+    def sides(multiples: Array) -> tuple[dense.Side, ...]:
+        scaled = (v._replace(width=v.width * m) for v, m in zip((x, y), multiples, strict=True))
+        return tuple(dense.prepare_side(variable, stopping) for variable in scaled)
+
+    def one(x_side: dense.Side, y_side: dense.Side, order: Array) -> tuple[Array, Array]:
+        found = dense.estimate(x_side, y_side, stopping, symmetric=True, order=order)
+        terms = sum(jnp.mean(jnp.abs(side.marginal.f)) for side in (x_side, y_side))
+        # Equivalent permutations take the same steps, unless rounding stops one a step earlier.
+        borderline = jnp.abs(found.error / stopping.tol - 1) < 0.01
+        rounding = ROUNDING_ULPS * jnp.finfo(terms.dtype).eps * (1 + terms + found.value)
+        error = rounding + jnp.where(borderline, stopping.tol**2, 0)
+        return jnp.where(found.error <= stopping.tol, found.value, jnp.nan), error
+
+    all_sides = jax.lax.map(sides, scales)
+
+    def evaluate(orders: Array) -> tuple[Array, Array]:
+        def at_scale(pair: tuple[dense.Side, ...]) -> tuple[Array, Array]:
+            return _in_turns(
+                lambda order: one(*pair, order), orders, SOLVE_ENTRIES, dense.DENSE_MATRICES
+            )
+
+        values, errors = jax.lax.map(at_scale, all_sides)
+        return values.T, errors.T
+
+    return Statistics(evaluate, 2 * len(scales))
+
+
+def function_statistics(
+    function: Callable[[Array, Array], Array], x: Array, y: Array
+) -> Statistics:
+    """A user's statistic, or vector of statistics, of ``x`` and the permuted ``y``."""
+
+    def one(order: Array) -> Array:
+        return jnp.ravel(jnp.asarray(function(x, y[order]), x.dtype))
+
+    def evaluate(orders: Array) -> tuple[Array, Array]:
+        values = _in_turns(one, orders, SOLVE_ENTRIES, dense.DENSE_MATRICES)
+        size = jnp.max(jnp.abs(values), axis=0, keepdims=True)
+        return values, ROUNDING_ULPS * jnp.finfo(values.dtype).eps * size
+
+    return Statistics(evaluate, y.size)
+
+
+def _in_turns(function: Callable, orders: Array, entries: int, n_matrices: int) -> Array:
+    """Apply a function to each permutation, as many at once as make up ``entries`` of n × n."""
+    size = orders.shape[1] ** 2
+    lanes = how_many_fit(n_matrices * size, max(entries // size, 1))
+    if lanes == 1:
+        return jax.lax.map(jax.checkpoint(function, prevent_cse=False), orders)
+    return map_blocks(jax.vmap(function), orders, lanes)
+
+
+def _take(matrix: Array, numbers: Array, *, axis: int) -> Array:
+    index = (slice(None),) * axis + (numbers,)
+    return matrix.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
