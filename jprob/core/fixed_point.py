@@ -117,8 +117,11 @@ def _advance(state: _State, new: Step) -> _State:
     first = n_iter == 0
     terms = 1 + jnp.sum(old.metric * jnp.abs(point))
     rounding = ROUNDING_ULPS * jnp.finfo(point.dtype).eps * terms
-    accepted = first | ((new.dual >= old.dual - rounding) & jnp.isfinite(new.error))
     taken = state.trial - point
+    # A concave dual that still climbs at the end of the step has risen, whatever its rounding says.
+    # Otherwise one value that was rounded up would have every later step rejected.
+    risen = (new.dual >= old.dual - rounding) | (jnp.sum(new.metric * new.move * taken) > 0)
+    accepted = first | (risen & jnp.isfinite(new.error))
     fall = old.metric * old.move - new.metric * new.move
     point, best = jax.tree.map(
         lambda a, b: jnp.where(accepted, a, b), (state.trial, new), (point, old)
