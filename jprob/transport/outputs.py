@@ -49,11 +49,16 @@ def transport_cost(problem: Problem, solution: Solution) -> Array:
 
 def coupling(problem: Problem, solution: Solution) -> Array:
     """The ``(n, m)`` matrix π. Its rows sum to ``a`` exactly."""
+    return problem.a[:, None] * density(problem, solution) * problem.b[None, :]
+
+
+def density(problem: Problem, solution: Solution) -> Array:
+    """π / (a ⊗ b), which is also defined at points of weight zero."""
     costs, a, b, epsilon = problem
-    scaled_b = b * jnp.exp(_root(problem, solution.plan))
-    density = _density(costs.block(costs.rows), solution.plan, epsilon)
-    row_sums, _ = row_and_column_sums(density, a, scaled_b)
-    return (a / row_sums)[:, None] * density * scaled_b[None, :]
+    scaling = jnp.exp(_root(problem, solution.plan))
+    unscaled = _density(costs.block(costs.rows), solution.plan, epsilon)
+    row_sums, _ = row_and_column_sums(unscaled, a, b * scaling)
+    return (1 / row_sums)[:, None] * unscaled * scaling[None, :]
 
 
 def solver_checks(
