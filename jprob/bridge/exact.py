@@ -12,7 +12,6 @@ from jprob.bridge.problem import (
     as_problem,
     common_size,
     matrices_of,
-    quotient,
 )
 from jprob.bridge.reduction import reduce_cost
 from jprob.core.costs import Cost
@@ -21,6 +20,7 @@ from jprob.core.kernel import kernel
 from jprob.core.memory import require_fit
 from jprob.core.results import Result
 from jprob.core.status import Check
+from jprob.core.units import divide
 
 # Time and memory double with each further point; this one takes seconds and about 1 GiB.
 MAX_EXACT_SIZE = 24
@@ -101,11 +101,11 @@ def exact_bridge(matrices: Matrices) -> ExactBridge:
     cost, epsilon, eta, offset = matrices
     n = len(cost)
     reduced, matching = reduce_cost(cost)
-    energy = quotient(jnp.minimum(reduced, UNDERFLOW * epsilon), epsilon)
+    energy = divide(jnp.minimum(reduced, UNDERFLOW * epsilon), epsilon)
     # The weights are at most 1 and equal 1 on the best matching, so the permanent is in [1, n!].
     weights = jnp.exp(-energy)
     permanent, minors = permanent_and_minors(weights)
-    marginals = weights * quotient(minors, permanent)
+    marginals = weights * divide(minors, permanent)
 
     # Measured from the best matching, values and derivatives keep their accuracy as epsilon → 0.
     def on_matching(matrix: Array) -> Array:
@@ -119,5 +119,5 @@ def exact_bridge(matrices: Matrices) -> ExactBridge:
     return ExactBridge(
         value=base + jnp.sum(marginals * excess) / n,
         coupling=marginals / n,
-        log_permanent=jnp.log(permanent) - n * quotient(least_cost, epsilon),
+        log_permanent=jnp.log(permanent) - n * divide(least_cost, epsilon),
     )

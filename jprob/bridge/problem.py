@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core import checks
-from jprob.core.costs import Cost, as_cost, cost_matrix
-from jprob.core.intake import ArrayLike, as_array, as_clouds, as_scalar
+from jprob.core.costs import Cost, as_cost, cost_matrix, is_default_cost
+from jprob.core.functions import as_function
+from jprob.core.intake import ArrayLike, as_array, as_clouds, as_points, as_scalar
 from jprob.core.status import Check, Status
 
 # A function of two points, or its matrix of values.
@@ -43,18 +44,29 @@ def as_problem(
     x: ArrayLike, y: ArrayLike, epsilon: ArrayLike, cost: Cost | None, eta: Eta | None
 ) -> Problem:
     """Read the arguments that the public functions share."""
-    eta_is_function = callable(eta)
-    (x, y), _ = as_clouds({"x": x, "y": y}, centre=cost is None and not eta_is_function)
-    if eta_is_function:
-        eta = as_cost("eta", eta, x, y)
-    elif eta is not None:
-        eta = as_array("eta", eta)
-        if eta.shape != (len(x), len(y)):
-            raise ValueError(
-                f"eta must be a function of two points or a matrix of shape {len(x), len(y)}, "
-                f"got shape {eta.shape}."
-            )
-    return Problem(x, y, as_scalar("epsilon", epsilon), as_cost("cost", cost, x, y), eta)
+    if not is_default_cost(cost):
+        x, y = as_points("x", x), as_points("y", y)
+    else:
+        (x, y), _ = as_clouds({"x": x, "y": y}, centre=not callable(eta))
+    epsilon = as_scalar("epsilon", epsilon)
+    return Problem(x, y, epsilon, as_cost("cost", cost, x, y), as_eta(eta, x, y))
+
+
+def as_eta(eta: Eta | None, x: Array, y: Array) -> Cost | Array | None:
+    """Intake for ``eta``."""
+    if eta is None:
+        return None
+    if callable(eta):
+        return as_function(
+            "eta", eta, *(jax.ShapeDtypeStruct(z.shape[1:], z.dtype) for z in (x, y))
+        )
+    matrix = as_array("eta", eta)
+    if matrix.shape != (len(x), len(y)):
+        raise ValueError(
+            f"eta must be a function of two points or a matrix of shape {len(x), len(y)}, "
+            f"got shape {matrix.shape}."
+        )
+    return matrix
 
 
 def common_size(function: str, problem: Problem, alternative: str = "jprob.sinkhorn") -> int:
@@ -93,12 +105,6 @@ def matrix_checks(matrices: Matrices) -> list[Check]:
         Check(overflowed, Status.BAD_INPUT, message),
         *checks.finite(eta=matrices.eta),
     ]
-
-
-def quotient(numerator: Array, denominator: Array) -> Array:
-    """A division whose derivative does not square a very large or very small denominator."""
-    unit = jax.lax.stop_gradient(denominator)
-    return (numerator * (1 / unit)) * (1 / (denominator / unit))
 
 
 def _overlaid(x: Array, y: Array) -> tuple[Array, Array]:

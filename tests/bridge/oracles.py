@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import ot
 from scipy.special import logsumexp
 from scipy.stats import nchypergeom_fisher
 
@@ -29,3 +30,17 @@ def two_atoms(n, x_zeros, y_zeros, epsilon):
     x, y = (1.0 * (np.arange(n) >= zeros) for zeros in (x_zeros, y_zeros))
     both_zero = nchypergeom_fisher(n, x_zeros, y_zeros, np.exp(2 / epsilon)).mean()
     return x, y, (x_zeros + y_zeros - 2 * both_zero) / n
+
+
+def spectral(p, q, cost, eta, epsilon):
+    """θ, s, f, g and γ, from the singular value decomposition of a square plan."""
+    plan = ot.sinkhorn(p, q, cost, epsilon, method="sinkhorn_log", stopThr=1e-13, numItermax=10**4)
+    left, s, right = np.linalg.svd(plan / np.sqrt(np.outer(p, q)))
+    alpha, beta, s = left[:, 1:] / np.sqrt(p)[:, None], right[1:].T / np.sqrt(q)[:, None], s[1:]
+    theta, kappa, other = (
+        np.sum(plan * eta),
+        (plan * eta).sum(1) @ alpha,
+        (plan * eta).sum(0) @ beta,
+    )
+    f, g = alpha @ ((kappa - s * other) / (1 - s**2)), beta @ ((other - s * kappa) / (1 - s**2))
+    return theta, s, f, g, alpha.T @ (plan * (eta - theta - f[:, None] - g[None])) @ beta

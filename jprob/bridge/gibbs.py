@@ -1,0 +1,248 @@
+"""The discrete Schrödinger bridge by Markov chain Monte Carlo."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jprob.bridge.balance import balance
+from jprob.bridge.chains import mixed_move, run_until_mixed, single_swap_move
+from jprob.bridge.diagnostics import MAX_R_HAT, N_BATCHES, Diagnostics, diagnose
+from jprob.bridge.indexing import take
+from jprob.bridge.problem import (
+    Eta,
+    Matrices,
+    Problem,
+    as_problem,
+    common_size,
+    matrices_of,
+)
+from jprob.core.costs import Cost
+from jprob.core.intake import ArrayLike
+from jprob.core.kernel import kernel
+from jprob.core.memory import require_fit
+from jprob.core.options import as_choice, as_count, as_key
+from jprob.core.results import Result
+from jprob.core.status import Check, Status
+from jprob.core.units import divide
+
+# Fewer or shorter chains cannot show that they have mixed.
+MIN_CHAINS, MIN_DRAWS = 8, 64
+# The work per draw doubles with each run, and must fit an int32.
+MAX_RUNS = 16
+# Copies of the cost matrix held at once.
+N_MATRICES = 8
+
+
+class GibbsBridge(Result):
+    """The sampled bridge.
+
+    Attributes:
+        value: The estimated mean of ``eta``.
+        stderr: Its Monte Carlo standard error.
+        r_hat: The larger split R-hat of the mean ``eta`` and the mean cost.
+        ess: The number of independent permutations that would give the same ``stderr``.
+        n_runs: How many runs it took to mix; only the last one is used.
+        coupling: The ``(n, n)`` matching frequencies over ``n``, if requested.
+        permutations: If requested, shape ``(n_chains, n_draws, n)``: ``x[i]`` is matched to
+            ``y[permutations[..., i]]``.
+    """
+
+    value: Array
+    stderr: Array
+    r_hat: Array
+    ess: Array
+    n_runs: Array
+    coupling: Array | None = None
+    permutations: Array | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class GibbsOptions:
+    """The sampler's compile-time options; see `bridge_gibbs`."""
+
+    method: str = "mixed"
+    n_chains: int = 32
+    n_draws: int = 256
+    max_runs: int = 6
+    return_coupling: bool = False
+    return_permutations: bool = False
+
+
+def bridge_gibbs(
+    key: Array,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    epsilon: ArrayLike,
+    cost: Cost | None = None,
+    eta: Eta | None = None,
+    return_coupling: bool = False,
+    return_permutations: bool = False,
+    method: str = GibbsOptions.method,
+    n_chains: int = GibbsOptions.n_chains,
+    n_draws: int = GibbsOptions.n_draws,
+    max_runs: int = GibbsOptions.max_runs,
+    strict: bool = True,
+) -> GibbsBridge:
+    r"""Estimate :func:`bridge_exact` at any sample size, by sampling permutations.
+
+    Chains start at independent random permutations. A run that has not mixed becomes the burn-in
+    of another with more work per draw; after ``max_runs`` the status is ``NOT_CONVERGED``.
+    Derivatives of any order are estimated from the same draws. With H the summed cost,
+
+    .. math:: \partial E[\bar\eta] = E[\partial\bar\eta]
+        - \mathrm{Cov}(\bar\eta, \partial(H / \varepsilon))
+
+    Reference: Harchaoui, Liu and Pal, "Asymptotics of discrete Schrödinger bridges via chaos
+    decomposition".
+
+    Args:
+        key: A random key.
+        x: Points, shape ``(n,)`` or ``(n, d)``.
+        y: As many points, in the same space.
+        epsilon: The temperature, in the units of the cost.
+        cost: A function of two points; the default is the squared Euclidean distance.
+        eta: What to average: a function of two points or an ``(n, n)`` matrix. The default is
+            the cost.
+        return_coupling: Whether to estimate the coupling too.
+        return_permutations: Whether to return the draws.
+        method: ``"mixed"`` combines swaps of neighbours, swaps of random pairs and rotations of
+            whole cycles. ``"single_swap"`` is the published rule, which is much slower.
+        n_chains: The number of chains, at least 8.
+        n_draws: Draws per chain, at least 64; rounded up to a multiple of 4.
+        max_runs: The most runs. Each costs two to three times the one before.
+        strict: ``False`` returns the last run's estimate even if the chains have not mixed.
+
+    Example:
+        >>> x = np.arange(7) / 7
+        >>> bridge = jprob.bridge_gibbs(jax.random.key(0), x, x + 1, epsilon=0.1)
+        >>> bool(abs(bridge.value - 1.029539) < 3 * bridge.stderr < 0.002)
+        True
+    """
+    problem = as_problem(x, y, epsilon, cost, eta)
+    common_size("bridge_gibbs", problem)
+    options = dataclasses.replace(
+        gibbs_options(n_chains, n_draws, max_runs),
+        method=as_choice("method", method, ("mixed", "single_swap")),
+        return_coupling=bool(return_coupling),
+        return_permutations=bool(return_permutations),
+    )
+    return _bridge_gibbs.with_options(strict=strict)(as_key(key), problem, options=options)
+
+
+def gibbs_options(n_chains: int, n_draws: int, max_runs: int) -> GibbsOptions:
+    """Intake for the size of the simulation."""
+    return GibbsOptions(
+        n_chains=as_count("n_chains", n_chains, minimum=MIN_CHAINS),
+        n_draws=-(-as_count("n_draws", n_draws, minimum=MIN_DRAWS) // N_BATCHES) * N_BATCHES,
+        max_runs=min(as_count("max_runs", max_runs), MAX_RUNS),
+    )
+
+
+@kernel("bridge_gibbs", static=("options",))
+def _bridge_gibbs(
+    key: Array, problem: Problem, *, options: GibbsOptions
+) -> tuple[GibbsBridge, list[Check]]:
+    matrices, input_checks = matrices_of(problem)
+    bridge, mixing_checks = gibbs_bridge(key, matrices, options)
+    return bridge, input_checks + mixing_checks
+
+
+def gibbs_bridge(
+    key: Array, matrices: Matrices, options: GibbsOptions
+) -> tuple[GibbsBridge, list[Check]]:
+    """Inside a kernel: the sampled bridge of a square cost matrix, and its check on mixing."""
+    n = len(matrices.cost)
+    shape = (options.n_draws, n, options.n_chains)
+    require_fit(
+        f"sampling the bridge at n = {n}",
+        n * (N_MATRICES * n + 2 * options.n_draws * options.n_chains),
+        "Use fewer draws or jprob.sinkhorn",
+    )
+    fixed = jax.lax.stop_gradient(matrices)
+    reduced, energy = balance(fixed.cost, fixed.epsilon)
+    move_key, run_key = jax.random.split(key)
+    move = mixed_move(move_key, energy) if options.method == "mixed" else single_swap_move(energy)
+    watched = jnp.stack([reduced] if fixed.eta is None else [fixed.eta, reduced])
+
+    def judge(draws: Array) -> Diagnostics:
+        return jax.lax.map(
+            lambda matrix: diagnose(_means(matrix, draws), _rounding(matrix, draws)), watched
+        )
+
+    draws, diagnostics, n_runs = run_until_mixed(run_key, move, judge, shape, options.max_runs)
+    value, coupling = _estimates(matrices, reduced, draws, options.return_coupling)
+    stderr = jnp.hypot(
+        diagnostics.stderr[0], _least_error(fixed, draws, jax.lax.stop_gradient(value))
+    )
+    bridge = GibbsBridge(
+        value=value,
+        stderr=stderr,
+        r_hat=jnp.max(diagnostics.r_hat),
+        ess=diagnostics.ess[0],
+        n_runs=n_runs,
+        coupling=coupling,
+        permutations=draws.transpose(2, 0, 1) if options.return_permutations else None,
+    )
+    message = (
+        f"the chains have not mixed: R-hat is {{0:.3f}} (at most {MAX_R_HAT} is needed) and the "
+        "effective sample size {1:.0f}; or they disagree or drift. Raise max_runs, n_draws or "
+        "epsilon."
+    )
+    details = (bridge.r_hat, jnp.min(diagnostics.ess))
+    return bridge, [Check(~diagnostics.mixed, Status.NOT_CONVERGED, message, details)]
+
+
+def _entries(matrix: Array, draws: Array) -> Array:
+    return take(matrix, jnp.arange(len(matrix))[None, :, None], draws)
+
+
+def _means(matrix: Array, draws: Array) -> Array:
+    """The mean of a matrix along each permutation, shape ``(n_draws, n_chains)``."""
+    return jnp.mean(_entries(matrix, draws), axis=1)
+
+
+def _rounding(matrix: Array, draws: Array) -> Array:
+    return 2 * jnp.finfo(matrix.dtype).eps * jnp.mean(jnp.abs(_entries(matrix, draws[:1])))
+
+
+def _estimates(
+    matrices: Matrices, reduced: Array, draws: Array, with_coupling: bool
+) -> tuple[Array, Any]:
+    """Averages over the draws, under importance weights that equal one but carry derivatives."""
+    cost, epsilon, eta, offset = matrices
+    n = len(cost)
+    frozen = jax.lax.stop_gradient
+    mean_costs = _means(reduced + (cost - frozen(cost)), draws)
+    energies = divide(n * (mean_costs - frozen(mean_costs[0, 0])), epsilon)
+    weights = jnp.exp(frozen(energies) - energies)
+    weights = weights / jnp.sum(weights)
+    if eta is None:
+        values = mean_costs
+        base = frozen(_means(cost - reduced, draws[:1])[0, 0]) + offset
+    else:
+        values, base = _means(eta, draws), jnp.zeros(())
+    centre = frozen(values[0, 0] + jnp.mean(values - values[0, 0]))
+    value = base + centre + jnp.sum(weights * (values - centre))
+    if not with_coupling:
+        return value, None
+    counts = jnp.broadcast_to(weights[:, None, :] * weights.size, draws.shape)
+    totals = jnp.zeros_like(cost).at[jnp.arange(n)[None, :, None], draws].add(counts)
+    return value, totals / (n * weights.size)
+
+
+def _least_error(matrices: Matrices, draws: Array, value: Array) -> Array:
+    """What the draws' spread cannot show: rounding, and a permutation too rare to be drawn."""
+    if matrices.eta is None:
+        # A permutation drawn once in N is about epsilon log N above the rest.
+        jump = jnp.minimum(matrices.epsilon * jnp.log(draws[:, 0].size), 2 * jnp.ptp(matrices.cost))
+    else:
+        jump = jnp.ptp(
+            matrices.eta
+            - jnp.mean(matrices.eta, axis=0, keepdims=True)
+            - jnp.mean(matrices.eta, axis=1, keepdims=True)
+        )
+    return jnp.hypot(jump / draws.size, jnp.finfo(value.dtype).eps * value)
