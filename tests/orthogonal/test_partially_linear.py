@@ -54,7 +54,7 @@ def test_several_treatments_and_named_clusters_match_statsmodels(data, rng):
     )
     np.testing.assert_allclose(got.estimate, want.params, rtol=1e-3)
     np.testing.assert_allclose(got.covariance, want.cov_params() * 150 / 149, rtol=1e-3)
-    assert got.degrees_of_freedom == 149
+    assert got.df == 149
     with pytest.raises(ValueError, match="split a cluster"):
         estimate(y, d, x, clusters=np.arange(N) // 5)
     with pytest.raises(jprob.NumericalError, match="combination of the treatments"):

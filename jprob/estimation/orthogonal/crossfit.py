@@ -1,6 +1,8 @@
 """Split the rows into folds, and predict each fold from the others."""
 
+import dataclasses
 import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -95,7 +97,7 @@ def assign_folds(key: Array, splitting: Splitting, n: int) -> tuple[Array, list[
         first = jax.vmap(lambda row: jax.ops.segment_min(row, units, n)[units])(folds)
         message = "folds split a cluster. Give all rows of a cluster the same fold."
         checks.append(Check(first != folds, Status.BAD_INPUT, message))
-    segments, n_segments = _segments(splitting, n)
+    segments, n_segments = segments_of(splitting, n)
     sizes = jax.vmap(lambda row: jnp.zeros((n_segments, k), int).at[segments, row].add(1))(folds)
     starved = (sizes > 0) & (sizes.sum(axis=2, keepdims=True) - sizes < MIN_TRAINING_ROWS)
     message = (
@@ -115,7 +117,7 @@ def cross_predict(
     splitting: Splitting,
 ) -> Array:
     """Predict the ``(n, k)`` targets of each fold from the other folds of its segment."""
-    segments, n_segments = _segments(splitting, len(x))
+    segments, n_segments = segments_of(splitting, len(x))
     k = len(splitting.folds.groups)
 
     def fill(predictions: Array, cell: Array) -> tuple[Array, None]:
@@ -140,7 +142,25 @@ def learner_checks(learner: Learner, predictions: Array) -> list[Check]:
     return [*learner.checks(), Check(~jnp.isfinite(predictions), Status.NOT_CONVERGED, message)]
 
 
-def _segments(splitting: Splitting, n: int) -> tuple[Array, int]:
+def map_checked(
+    function: Callable[[Any], tuple[Any, list[Check]]], items: Any
+) -> tuple[Any, list[Check]]:
+    """``lax.map`` for a function that returns checks too; each reports its first failing item."""
+    described: list[Check] = []
+
+    def arrays_only(item: Any) -> tuple[Any, list[Any]]:
+        output, described[:] = function(item)
+        return output, [(jnp.any(jnp.asarray(c.failed)), c.details) for c in described]
+
+    outputs, outcomes = jax.lax.map(arrays_only, items)
+    return outputs, [
+        dataclasses.replace(c, failed=failed, details=tuple(d[jnp.argmax(failed)] for d in details))
+        for c, (failed, details) in zip(described, outcomes, strict=True)
+    ]
+
+
+def segments_of(splitting: Splitting, n: int) -> tuple[Array, int]:
+    """Each row's segment, and the most segments that there can be."""
     if splitting.segments is None:
         return jnp.zeros(n, jnp.int32), 1
     return splitting.segments.of_rows, len(splitting.segments.groups)

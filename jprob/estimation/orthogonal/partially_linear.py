@@ -1,5 +1,6 @@
 """The partially linear model, by double machine learning."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -86,6 +87,7 @@ def partially_linear(
         >>> bool(low < 0.5 < high)
         True
     """
+    names = tuple(map(str, d.columns)) if hasattr(d, "columns") else None
     key, y, d = as_key(key), as_numbers("y", y), as_numbers("d", d)
     if y.shape not in (d.shape[:1], (*d.shape[:1], 1)) or d.ndim == 0:
         raise ValueError(
@@ -107,7 +109,7 @@ def partially_linear(
     treatments = as_points("d", d, centre=learner.ignores_shifts)
     # What centring took from y and d belongs to the nuisance.
     origins = as_points("y", y[:1]) - outcome[:1], as_points("d", d[:1]) - treatments[:1]
-    return _partially_linear(
+    result = _partially_linear(
         key,
         outcome,
         treatments,
@@ -119,6 +121,7 @@ def partially_linear(
         power=1 if order == 1 else int(moment),
         scalar=d.ndim == 1,
     )
+    return dataclasses.replace(result, labels=names)
 
 
 def as_min_unexplained(value: float | None, learner: Learner) -> float:

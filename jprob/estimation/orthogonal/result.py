@@ -11,11 +11,12 @@ from jax import Array
 
 from jprob.core.columns import power_or_zero
 from jprob.core.distances import safe_sqrt
-from jprob.core.options import as_fraction
-from jprob.core.pytrees import PyTree, unflatten
-from jprob.core.quantiles import t_log_tail, t_upper_quantile
-from jprob.core.results import Result
+from jprob.core.pytrees import PyTree, component_names, unflatten
+from jprob.core.quantiles import t_log_tail
+from jprob.core.results import Result, static_field
+from jprob.estimation.estimates import interval
 from jprob.estimation.orthogonal.crossfit import Labels
+from jprob.estimation.summary import Summary, table
 
 
 class OrthogonalResult(Result):
@@ -28,31 +29,49 @@ class OrthogonalResult(Result):
         scores: The orthogonal score of each example, ``(n, d)``, averaged over repeated splits.
         nuisance_scores: The weighted residuals of the nuisance regressions, ``(n, 1 + d)``: the
             outcome's, then each parameter's. They have mean zero given x if the fits are right.
+            For nuisance parameters, the loss's gradient in them.
         nuisance: The fitted nuisance: its out-of-fold value in each row, or its parameters.
-        degrees_of_freedom: Of the t law behind intervals: clusters less one, or infinity.
+        df: The degrees of freedom of t intervals, clusters less one; ``None`` for normal ones.
     """
 
     estimate: PyTree
     stderr: PyTree
     covariance: Array
     scores: Array
-    nuisance_scores: Array | None = dataclasses.field(repr=False)
+    nuisance_scores: Array = dataclasses.field(repr=False)
     nuisance: PyTree
-    degrees_of_freedom: Array = dataclasses.field(repr=False)
+    df: Array | None
+    labels: tuple[str, ...] | None = static_field(default=None)
 
     @property
     def params(self) -> PyTree:
         return self.estimate
 
     @property
+    def names(self) -> tuple[str, ...]:
+        """A name for each row of ``covariance``."""
+        return self.labels or component_names(self.estimate)
+
+    @property
     def pvalue(self) -> PyTree:
         """The two-sided p-value of each parameter against zero."""
-        return _pvalues(self.estimate, self.stderr, self.degrees_of_freedom)
+        return _pvalues(self.estimate, self.stderr, self.df)
 
     def confidence_interval(self, confidence_level: float = 0.95) -> tuple[PyTree, PyTree]:
         """The lower and the upper limits, each shaped like the estimate."""
-        log_tail = np.log((1 - as_fraction("confidence_level", confidence_level)) / 2)
-        return _interval(self.estimate, self.stderr, self.degrees_of_freedom, float(log_tail))
+        return interval(self.estimate, self.stderr, self.df, confidence_level)
+
+    def summary(self, confidence_level: float = 0.95) -> Summary:
+        """A table of the estimates, their errors, p-values and intervals."""
+        if self.covariance.ndim != 2:
+            raise ValueError("this result is a batch. Pick one lane with jax.tree.map first.")
+        headings = "estimate", "stderr", "p", "low", "high"
+        trees = self.estimate, self.stderr, self.pvalue, *self.confidence_interval(confidence_level)
+        columns = (np.concatenate([np.ravel(a) for a in jax.tree.leaves(tree)]) for tree in trees)
+        title = (
+            f"Orthogonal estimate, n = {len(self.scores)}, {100 * confidence_level:g}% intervals"
+        )
+        return table(title, self.names, dict(zip(headings, columns, strict=True)))
 
 
 class SplitFit(NamedTuple):
@@ -61,13 +80,13 @@ class SplitFit(NamedTuple):
     estimate: Array
     influence: Array
     scores: Array
-    nuisance_scores: Array | None
+    nuisance_scores: Array
     nuisance: PyTree
 
 
 def pooled(fits: SplitFit, clusters: Labels | None, like: PyTree) -> OrthogonalResult:
     """Pool fits stacked on a first axis by their medians (Chernozhukov et al. 2018)."""
-    influence, freedom, correction = fits.influence, jnp.array(jnp.inf, float), 1.0
+    influence, freedom, correction = fits.influence, None, 1.0
     if clusters is not None:
         totals = functools.partial(
             jax.ops.segment_sum, segment_ids=clusters.of_rows, num_segments=len(clusters.groups)
@@ -93,7 +112,7 @@ def pooled(fits: SplitFit, clusters: Labels | None, like: PyTree) -> OrthogonalR
         scores=scores,
         nuisance_scores=nuisance_scores,
         nuisance=nuisance,
-        degrees_of_freedom=freedom,
+        df=freedom,
     )
 
 
@@ -101,24 +120,12 @@ def _median(values: Array) -> Array:
     return values[0] if len(values) == 1 else jnp.median(values, axis=0)
 
 
-def _per_lane(lanes: Array, leaf: Array) -> Array:
-    """A value per lane of a batched result, ready to broadcast against one of its leaves."""
-    return lanes.reshape(lanes.shape + (1,) * (leaf.ndim - lanes.ndim))
-
-
 @jax.jit
-def _pvalues(estimate: PyTree, stderr: PyTree, freedom: Array) -> PyTree:
+def _pvalues(estimate: PyTree, stderr: PyTree, df: Array | None) -> PyTree:
     def pvalue(value: Array, error: Array) -> Array:
         ratio = jnp.where(value == 0, 0, jnp.abs(value) / error)
-        return 2 * jnp.exp(t_log_tail(ratio, _per_lane(freedom, value)))
+        if df is None:
+            return jax.scipy.special.erfc(ratio / np.sqrt(2))
+        return 2 * jnp.exp(t_log_tail(ratio.T, df.T)).T  # Batch axes lead, so align from the left.
 
     return jax.tree.map(pvalue, estimate, stderr)
-
-
-@jax.jit
-def _interval(
-    estimate: PyTree, stderr: PyTree, freedom: Array, log_tail: float
-) -> tuple[PyTree, PyTree]:
-    quantile = t_upper_quantile(log_tail, jax.lax.stop_gradient(freedom))
-    widths = jax.tree.map(lambda error: error * _per_lane(quantile, error), stderr)
-    return jax.tree.map(jnp.subtract, estimate, widths), jax.tree.map(jnp.add, estimate, widths)

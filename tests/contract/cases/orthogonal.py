@@ -20,7 +20,29 @@ def partially_linear(y, d, x):
     return jnp.stack([result.estimate, result.stderr])
 
 
+def loss(effect, g, row):
+    residual = row[0] - effect * row[1] - g
+    return residual**2 / 2 + residual**4 / 100
+
+
+def orthogonal_fit(y, d, x):
+    learner = jprob.learners.ridge(penalty=1.0)
+    result = jprob.orthogonal_fit(KEY, loss, 0.0, (y, d), x=x, learner=learner, folds=2)
+    return jnp.stack([result.estimate, result.stderr])
+
+
+def orthogonal_score(y, d, _):
+    return jprob.orthogonal_score(loss, 1.0, 0.1, (y, d)).scores
+
+
+def orthogonality_defect(y, d, x):
+    return jprob.orthogonality_defect(loss, 1.0, d, (y, d), x=x).defect
+
+
 CASES = [
+    Case("orthogonal_fit", orthogonal_fit, confounded, order=1, invariances={"shift": shifted(2)}),
+    Case("orthogonal_score", orthogonal_score, confounded, order=1),
+    Case("orthogonality_defect", orthogonality_defect, confounded, order=1),
     Case(
         "partially_linear",
         partially_linear,

@@ -1,0 +1,79 @@
+"""Coverage with a nuisance: ``python -m experiments.calibration.orthogonal [PART ...]``."""
+
+import functools
+import sys
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import jprob
+from benchmarks.timing import print_header, print_row
+
+EFFECT = 0.5
+
+
+def report(name: str, trial: Callable[[Array], jprob.OrthogonalResult], n_replicates: int) -> None:
+    # One replicate at a time: under vmap, orthogonal_fit could not skip its unneeded rounds.
+    @jax.jit
+    def run(key: Array) -> Array:
+        result = trial(key)
+        return (result.estimate - EFFECT) / result.stderr
+
+    z = np.array([run(key) for key in jax.random.split(jax.random.key(0), n_replicates)])
+    rate = np.mean(np.abs(z) < 1.959964)
+    coverage = f"{rate:.1%} ± {np.sqrt(rate * (1 - rate) / len(z)):.1%}"
+    print_row(
+        name, len(z), coverage, f"{np.nanmean(z):.2f}", f"{np.nanstd(z):.2f}", np.isnan(z).sum()
+    )
+
+
+def waves(x: Array) -> tuple[Array, Array]:
+    """Nuisances that the learner's constants were not chosen on."""
+    shared = jnp.cos(1.5 * x[:, 0]) + 0.5 * jnp.tanh(x[:, 1]) * x[:, 2]
+    return shared + jnp.sin(x[:, 3]), shared + jnp.log1p(x[:, 3] ** 2)
+
+
+def sigmoids(x: Array) -> tuple[Array, Array]:
+    """The design of Chernozhukov et al. (2018), as in DoubleML's ``make_plr_CCDDHNR2018``."""
+    index = np.arange(x.shape[1])
+    x = x @ np.linalg.cholesky(0.7 ** np.abs(index[:, None] - index)).T
+    return x[:, 0] + jax.nn.sigmoid(x[:, 2]) / 4, jax.nn.sigmoid(x[:, 0]) + x[:, 2] / 4
+
+
+def linear_trial(
+    nuisances: Callable[[Array], tuple[Array, Array]], p: int, key: Array
+) -> jprob.OrthogonalResult:
+    data_key, key = jax.random.split(key)
+    z = jax.random.normal(data_key, (2000, p + 2))
+    x, (beta, alpha) = z[:, :p], nuisances(z[:, :p])
+    d = beta + z[:, -1]
+    return jprob.partially_linear(key, EFFECT * d + alpha + z[:, -2], d, x)
+
+
+def logistic_trial(key: Array) -> jprob.OrthogonalResult:
+    def loss(effect: Array, g: Array, row: tuple[Array, Array]) -> Array:
+        logit = effect * row[0] + g
+        return jax.nn.softplus(logit) - row[1] * logit
+
+    data_key, label_key, key = jax.random.split(key, 3)
+    z = jax.random.normal(data_key, (1000, 3))
+    d = jnp.cos(1.5 * z[:, 0]) + z[:, 1] / 2 + z[:, 2]
+    logit = EFFECT * d + jnp.cos(1.5 * z[:, 0]) - jnp.tanh(z[:, 1])
+    y = jax.random.bernoulli(label_key, jax.nn.sigmoid(logit))
+    learner = jprob.learners.kernel_ridge(n_features=16, n_rounds=1)
+    return jprob.orthogonal_fit(key, loss, 0.0, (d, y), x=z[:, :2], learner=learner)
+
+
+PARTS: dict[str, tuple[Callable[[Array], jprob.OrthogonalResult], int]] = {
+    "waves": (functools.partial(linear_trial, waves, 5), 500),
+    "sigmoids": (functools.partial(linear_trial, sigmoids, 20), 300),
+    "logistic": (logistic_trial, 500),
+}
+
+if __name__ == "__main__":
+    print_header("95% intervals", ["", "replicates", "coverage", "mean z", "deviation", "failed"])
+    for name in sys.argv[1:] or PARTS:
+        report(name, *PARTS[name])

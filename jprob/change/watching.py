@@ -1,0 +1,115 @@
+"""Choose the components of a parameter pytree to watch, and name them on demand."""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jprob.core.pytrees import PyTree, component_names
+
+
+@dataclasses.dataclass(frozen=True)
+class Watched:
+    """A hashable selection. A network's million names are made only if somebody asks for them."""
+
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
+    packed_mask: bytes = dataclasses.field(repr=False)
+    root: str = "params"
+
+    @property
+    def indices(self) -> NDArray[np.intp]:
+        """Positions in the flattened tree."""
+        return np.flatnonzero(np.unpackbits(np.frombuffer(self.packed_mask, np.uint8)))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        blank = self.structure.unflatten(np.broadcast_to(0, shape) for shape in self.shapes)
+        names = component_names(blank, self.root)
+        return tuple(names[i] for i in self.indices)
+
+    def select(self, tree: PyTree) -> Array:
+        """The watched entries as a vector. Work on the other leaves is then compiled away."""
+        indices, start, parts = self.indices, 0, []
+        for leaf in jax.tree.leaves(tree):
+            own = indices[(indices >= start) & (indices < start + leaf.size)] - start
+            if len(own):
+                parts.append(leaf.ravel() if len(own) == leaf.size else leaf.ravel()[own])
+            start += leaf.size
+        return jnp.concatenate(parts)
+
+
+def as_watched(watch: Any, params: PyTree, root: str = "params") -> Watched:
+    """Read ``watch``: ``None``, names, positions, or booleans shaped like a prefix of params."""
+    leaves, structure = jax.tree.flatten(params)
+    size = sum(leaf.size for leaf in leaves)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(watch)):
+        raise ValueError("watch fixes the shapes, so it cannot be traced.")
+    items = [watch] if isinstance(watch, str | numbers.Integral) else watch
+    if getattr(items, "ndim", None) == 1:
+        items = items.tolist()
+    if watch is None:
+        mask = np.ones(size, bool)
+    elif isinstance(items, list | tuple | range | set) and all(map(_is_name_or_position, items)):
+        mask = np.zeros(size, bool)
+        for item in items:
+            mask[_named(item, params) if isinstance(item, str) else _position(item, size)] = True
+    else:
+        mask = _from_booleans(watch, params)
+    if not mask.any():
+        raise ValueError("watch selects no parameter.")
+    shapes = tuple(leaf.shape for leaf in leaves)
+    return Watched(structure, shapes, np.packbits(mask).tobytes(), root)
+
+
+def _is_name_or_position(item: Any) -> bool:
+    return isinstance(item, str | numbers.Integral) and not isinstance(item, bool)
+
+
+def _position(item: int, size: int) -> int:
+    if not -size <= item < size:
+        raise ValueError(f"watch has position {item}, but there are {size} parameters.")
+    return item
+
+
+def _named(name: str, params: PyTree) -> NDArray[np.bool_]:
+    """The entries under a name: a subtree, a leaf, a row ``w[1]`` or an entry ``w[1, 2]``."""
+    stems = component_names(jax.tree.map(lambda _: np.zeros(()), params))
+    parts = []
+    for stem, leaf in zip(stems, jax.tree.leaves(params), strict=True):
+        part = np.full(leaf.shape, stem == name or stem.startswith((name + ".", name + "[")))
+        if name.startswith(stem + "[") and name.endswith("]"):
+            index = [text.strip() for text in name[len(stem) + 1 : -1].split(",")]
+            if len(index) <= leaf.ndim and all(
+                text.isdecimal() and int(text) < length
+                for text, length in zip(index, leaf.shape, strict=False)
+            ):
+                part[tuple(map(int, index))] = True
+        parts.append(part.ravel())
+    mask = np.concatenate(parts)
+    if not mask.any():
+        raise ValueError(f"watch names {name!r}, but the parameters are {', '.join(stems)}.")
+    return mask
+
+
+def _from_booleans(watch: PyTree, params: PyTree) -> NDArray[np.bool_]:
+    def spread(subtree: PyTree, flags: Any) -> list[NDArray[np.bool_]]:
+        if np.asarray(flags).dtype != bool:
+            raise ValueError(f"got {flags!r}")
+        return [np.broadcast_to(flags, leaf.shape).ravel() for leaf in jax.tree.leaves(subtree)]
+
+    try:
+        if isinstance(watch, list) and not isinstance(params, list):
+            watch = np.asarray(watch)
+        flags, structure = jax.tree.flatten(watch)
+        pairs = zip(structure.flatten_up_to(params), flags, strict=True)
+        return np.concatenate([part for pair in pairs for part in spread(*pair)])
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"watch must be names, positions, or booleans shaped like params: {error}"
+        ) from error

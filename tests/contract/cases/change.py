@@ -1,0 +1,70 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jprob
+from tests.contract.case import Case, changing, rescaled, shifted
+
+KEY = jax.random.key(0)
+N = 48
+FEW = {"n_resamples": 19}
+
+
+def stepped(rng):
+    return (rng.normal(size=(N, 4)) + 3 * np.outer(np.arange(N) >= 20, [1, 0, 0, 0]),)
+
+
+def regression(rng):
+    x = rng.normal(size=(N, 2))
+    return x, x[:, 0] * (np.arange(N) >= 20) + rng.normal(size=N), rng.normal(size=2) / 4
+
+
+def from_scores(scores):
+    result = jprob.change_test_from_scores(KEY, scores, **FEW)
+    return jnp.append(result.path, result.statistic)
+
+
+def from_loss(x, y, params):
+    loss = jprob.losses.squared_error
+    return jprob.change_test(KEY, loss, params, (x, y), statistic="linear", **FEW).path
+
+
+def several(x, y, params):
+    result = jprob.find_changes(
+        KEY, jprob.losses.squared_error, params, (x, y), resolution=8, **FEW
+    )
+    return jnp.append(result.statistic_path, result.n_changes * result.threshold)
+
+
+def monitored(x, y, params):
+    state = jprob.monitor_init(jprob.losses.squared_error, params, (x, y))
+    return jprob.monitor_update(state, (params, 2.0))[1].statistic
+
+
+def with_nuisance(x, y, _):
+    learner, d = jprob.learners.ridge(penalty=0.0), np.cos(np.arange(N))
+    fit = functools.partial(jprob.partially_linear, KEY, y, d, x, learner=learner, folds=2)
+    return jprob.change_test_with_nuisance(
+        KEY, fit, x, max_changes=1, statistic="linear", **FEW
+    ).path
+
+
+SHORT = {"one row per example": changing([1], lambda y: y[1:])}
+CASES = [
+    Case(
+        "change_test_from_scores",
+        from_scores,
+        stepped,
+        invariances={"shift": shifted(0), "units": rescaled(0, by=np.array([1e20, 1, 1, 1e-20]))},
+    ),
+    Case("change_test", from_loss, regression, order=1, bad_inputs=SHORT),
+    Case("find_changes", several, regression, order=0, invariances={"units": rescaled(1, 2)}),
+    Case("monitor_update", monitored, regression, order=1, bad_inputs=SHORT),
+    Case("change_test_with_nuisance", with_nuisance, regression, order=0),
+]
+EXEMPT = {
+    "monitor_init": "runs inside the row of monitor_update",
+    "find_changes_from_scores": "is the kernel of find_changes with the intake of the score test",
+}
