@@ -121,3 +121,16 @@ def test_coverage_takes_arrays_one_sided_intervals_sets_and_failures():
 def test_what_is_not_an_outcome_is_refused(study, output, options, message):
     with pytest.raises(ValueError, match=message):
         study(KEY, lambda key: output, {}, n_replicates=1, **options)
+
+
+def test_the_independence_test_keeps_its_level_and_its_failures_are_counted():
+    def fn(key, signal):
+        data_key, test_key = jax.random.split(key)
+        x, noise = jax.random.normal(data_key, (2, 12))
+        y = signal * x + noise
+        return jprob.independence_test(test_key, x, y, statistic="dcov", n_resamples=19)
+
+    with pytest.warns(jprob.FailedReplicatesWarning, match="signal=inf"):
+        study = jprob.power(KEY, fn, {"signal": [0, np.inf]}, n_replicates=N)
+    assert_near(study.rate[0], 0.05)
+    assert study.n_failed.tolist() == [0, N]
