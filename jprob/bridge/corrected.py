@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jprob.bridge.chaos import N_MATRICES, decompose, plan_stopping, solve_operator
+from jprob.bridge.chaos import N_MATRICES, Operator, decompose, plan_stopping, solve_operator
 from jprob.bridge.problem import Eta, Matrices, Problem, as_problem, common_size, matrices_of
 from jprob.core.costs import Cost
 from jprob.core.intake import ArrayLike, probabilities
@@ -111,7 +111,7 @@ def corrected_bridge(matrices: Matrices, stopping: Stopping) -> tuple[CorrectedB
         )
     chaos = decompose(operator, eta)
     theta = base + chaos.mean
-    returns = jnp.abs((operator.centred * operator.resolved) @ operator.q) / n
+    returns = _returns(operator)
     fade = (MAX_RETURNS / jnp.maximum(returns, MAX_RETURNS)) ** 2
     terms = fade * ((chaos.interaction * operator.resolved) @ operator.q) / n**2
     bridge = CorrectedBridge(
@@ -134,3 +134,18 @@ def corrected_bridge(matrices: Matrices, stopping: Stopping) -> tuple[CorrectedB
         (epsilon,),
     )
     return bridge, [too_small, *failures]
+
+
+def _returns(operator: Operator) -> Array:
+    """How often a walk along the plan comes back to each x before it is lost in the bulk.
+
+    That is the diagonal of the Green function G = N M', centred on the well-connected points:
+    centred on all, one outlier would add its own large number to every entry.
+    """
+    _, _, centred, resolved = operator
+    n = len(centred)
+    diagonal = jnp.sum(centred * resolved, axis=1) / n**2
+    bulk = 1 / (1 + jnp.abs(diagonal))
+    bulk = bulk / jnp.sum(bulk)
+    to_bulk = resolved @ (bulk @ centred) / n**2
+    return jnp.abs(diagonal - 2 * to_bulk + bulk @ to_bulk)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.bridge.balance import balance
-from jprob.bridge.chains import mixed_move, run_until_mixed, single_swap_move
+from jprob.bridge.chains import Move, mixed_move, run_until_mixed, single_swap_move
 from jprob.bridge.diagnostics import MAX_R_HAT, N_BATCHES, Diagnostics, diagnose
 from jprob.bridge.indexing import take
 from jprob.bridge.problem import (
@@ -33,7 +33,9 @@ MIN_CHAINS, MIN_DRAWS = 8, 64
 # The work per draw doubles with each run, and must fit an int32.
 MAX_RUNS = 16
 # Copies of the cost matrix held at once.
-N_MATRICES = 8
+N_MATRICES = 12
+# Pairs are numbered by an int32.
+MAX_SIZE = 46_340
 
 
 class GibbsBridge(Result):
@@ -162,10 +164,14 @@ def gibbs_bridge(
         n * (N_MATRICES * n + 2 * options.n_draws * options.n_chains),
         "Use fewer draws or jprob.sinkhorn",
     )
+    if n > MAX_SIZE:
+        raise ValueError(f"the sampler is limited to n = {MAX_SIZE}, got {n}. Use jprob.sinkhorn.")
     fixed = jax.lax.stop_gradient(matrices)
     reduced, energy = balance(fixed.cost, fixed.epsilon)
-    move_key, run_key = jax.random.split(key)
-    move = mixed_move(move_key, energy) if options.method == "mixed" else single_swap_move(energy)
+
+    def make_move(seed: Array) -> Move:
+        return mixed_move(seed, energy) if options.method == "mixed" else single_swap_move(energy)
+
     watched = jnp.stack([reduced] if fixed.eta is None else [fixed.eta, reduced])
 
     def judge(draws: Array) -> Diagnostics:
@@ -173,7 +179,7 @@ def gibbs_bridge(
             lambda matrix: diagnose(_means(matrix, draws), _rounding(matrix, draws)), watched
         )
 
-    draws, diagnostics, n_runs = run_until_mixed(run_key, move, judge, shape, options.max_runs)
+    draws, diagnostics, n_runs = run_until_mixed(key, make_move, judge, shape, options.max_runs)
     value, coupling = _estimates(matrices, reduced, draws, options.return_coupling)
     stderr = jnp.hypot(
         diagnostics.stderr[0], _least_error(fixed, draws, jax.lax.stop_gradient(value))

@@ -16,6 +16,7 @@ from jax import Array
 
 from jprob.bridge.categorical import Categorical
 from jprob.bridge.indexing import put, take
+from jprob.bridge.noise import counters, integer_below, uniform
 
 # Steps between two looks at whether every chain has finished.
 BLOCK = 32
@@ -49,7 +50,7 @@ class Loops(NamedTuple):
 
 
 def run_loops(
-    key: Array, sigma: Array, rows_of_columns: Categorical, n_loops: Array, max_steps: Array
+    seed: Array, sigma: Array, rows_of_columns: Categorical, n_loops: Array, max_steps: Array
 ) -> Loops:
     """Try ``n_loops`` loops on each chain; a loop still open at the end is closed by force."""
     n, n_chains = sigma.shape
@@ -57,7 +58,7 @@ def run_loops(
     def step(walk: Walk, noise: Array) -> Walk:
         sigma = put(walk.sigma, walk.row, walk.placed)
         active, between = walk.n_closed < n_loops, walk.hole < 0
-        hole = jnp.where(between, jnp.minimum((noise[0] * n).astype(jnp.int32), n - 1), walk.hole)
+        hole = jnp.where(between, integer_below(n, noise[0]), walk.hole)
         carried = jnp.where(between, take(sigma, hole), walk.carried)
         row = jnp.where(active, rows_of_columns.draw(carried, noise[1]), hole)
         closes = row == hole
@@ -73,7 +74,7 @@ def run_loops(
 
     def block(state: tuple[Array, Walk]) -> tuple[Array, Walk]:
         done, walks = state
-        noise = jax.random.uniform(jax.random.fold_in(key, done), (BLOCK, n_chains, 2), jnp.float32)
+        noise = uniform(seed, done, counters(BLOCK, n_chains, 2))
         walks, _ = jax.lax.scan(lambda walks, u: (jax.vmap(step)(walks, u), None), walks, noise)
         return done + BLOCK, walks
 
