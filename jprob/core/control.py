@@ -11,7 +11,7 @@ State = TypeVar("State")
 
 
 def only_if(needed: Array, update: Callable[[State], State], state: State) -> State:
-    """``update(state) if needed else state``, for a rare and costly update; not differentiable.
+    """``update(state) if needed else state``, for a rare and costly update.
 
     Under ``vmap``, ``lax.cond`` always runs both branches. This runs the update only when some
     lane needs it. A loop of at most one turn would not do: XLA moves whatever does not depend on

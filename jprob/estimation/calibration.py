@@ -6,7 +6,7 @@ from jax import Array
 
 from jprob.core.quantiles import chi2_upper_quantile, f_log_tail, f_upper_quantile
 from jprob.estimation.objective import ratio
-from jprob.estimation.sandwich import Meat
+from jprob.estimation.meat import Meat
 
 
 def calibrated_quantile(meat: Meat, log_tail: Array) -> Array:

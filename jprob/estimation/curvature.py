@@ -30,6 +30,7 @@ class Curvature(NamedTuple):
         magnitude: The sum of the losses' sizes, which sets the rounding of the objective.
         error: The relative rounding error of ``root``.
         singular: Whether A is not positive definite to working precision.
+        saturated: Whether some example might have lost nearly all of its curvature.
     """
 
     root: Array
@@ -39,6 +40,7 @@ class Curvature(NamedTuple):
     magnitude: Array
     error: Array
     singular: Array
+    saturated: Array
 
     @property
     def rough_stderr(self) -> Array:
@@ -50,10 +52,10 @@ def measure_curvature(objective: Objective, theta: Array, *, refine: bool = True
     """Compute and factor the Hessian at θ. Not differentiable."""
     eps, precision = jnp.finfo(theta.dtype).eps, theta.dtype.name
     hessian = objective.hessian(theta)
-    squares = objective.squared_gradients(theta)
+    noise = objective.gradient_noise(theta, hessian)
     magnitude = jnp.sum(objective.row_weights * jnp.abs(objective.losses(theta)))
     diagonal = jnp.abs(jnp.diag(hessian))
-    diagonal = jnp.where(diagonal > 0, diagonal, ratio(squares, magnitude / objective.n))
+    diagonal = jnp.where(diagonal > 0, diagonal, ratio(noise**2, magnitude / objective.n))
     scale = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
     root, shifted = inverse_root(hessian, scale)
 
@@ -70,7 +72,7 @@ def measure_curvature(objective: Objective, theta: Array, *, refine: bool = True
     state = root, eps * condition(root), shifted
     if refine:
         state = only_if(shifted | (condition(root) > REFINE_ABOVE[precision]), refined, state)
-    return Curvature(state[0], hessian, scale, jnp.sqrt(squares), magnitude, *state[1:])
+    return Curvature(state[0], hessian, scale, noise, magnitude, *state[1:], objective.may_be_saturated(theta))
 
 
 def inverse_root(matrix: Array, scale: Array) -> tuple[Array, Array]:

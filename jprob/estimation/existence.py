@@ -64,13 +64,16 @@ def diagnose(
 
     The yardstick is the curvature at the origin, where no example of a classifier is saturated.
     """
-    origin, slope = reference_point(objective, start)
-    pull = slope @ curvature.root
-    direction = curvature.root @ (pull / jnp.linalg.norm(pull))
-    collapsed = curvature_along(objective, origin, direction) > SUSPECT_COLLAPSE
-    in_doubt = (~converged | curvature.singular | collapsed) & jnp.isfinite(curvature.magnitude)
+    failed = (~converged | curvature.singular) & jnp.isfinite(curvature.magnitude)
 
-    def examine(_: Diagnosis) -> Diagnosis:
+    def screen(healthy: Diagnosis) -> Diagnosis:
+        origin, slope = reference_point(objective, start)
+        pull = slope @ curvature.root
+        direction = curvature.root @ (pull / jnp.linalg.norm(pull))
+        collapsed = curvature_along(objective, origin, direction) > SUSPECT_COLLAPSE
+        return only_if(failed | collapsed, lambda _: examine(origin), healthy)
+
+    def examine(origin: Array) -> Diagnosis:
         reference = objective.hessian(origin)
         reference = jnp.where(jnp.isfinite(reference), reference, 0) + curvature.hessian
         scale = jnp.sqrt(jnp.abs(jnp.diag(reference)))
@@ -96,7 +99,7 @@ def diagnose(
             fault.astype(jnp.int32), jnp.argmax(jnp.abs(blamed) * scale).astype("int32")
         )
 
-    return only_if(in_doubt, examine, Diagnosis(jnp.int32(Fault.NONE), jnp.int32(0)))
+    return only_if(failed | curvature.saturated, screen, Diagnosis(jnp.int32(Fault.NONE), jnp.int32(0)))
 
 
 def reference_point(objective: Objective, start: Array) -> tuple[Array, Array]:

@@ -19,7 +19,8 @@ from jprob.estimation.minimiser import DEFAULT_MAX_ITER, minimise
 from jprob.estimation.objective import Objective
 from jprob.estimation.problem import Penalty, Problem, as_problem
 from jprob.estimation.results import FitResult
-from jprob.estimation.sandwich import Meat, sandwich
+from jprob.estimation.sandwich import sandwich
+from jprob.estimation.meat import Meat
 
 # Past this many parameters, L-BFGS is cheaper than the Hessians that it saves.
 LBFGS_ABOVE = 500

@@ -1,12 +1,17 @@
 """Shortcuts for losses that see the parameters only through the predictor η = x'θ."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jprob.estimation.objective import Objective, Scores
+from jprob import losses
+from jprob.estimation.objective import Objective, Scores, ratio
+
+# Newton's method cannot stop at separated examples until their curvature is far below this.
+SATURATED = 1e-4
 
 
 @jax.tree_util.register_dataclass
@@ -28,18 +33,31 @@ class LinearObjective(Objective):
         return jax.jvp(lambda eta: slopes(eta, self.data[1]), (eta,), (jnp.ones_like(eta),))
 
     def hessian(self, theta: Array, basis: Array | None = None) -> Array:
-        def of_block(block: LinearObjective, _: object) -> Array:
-            x = block.x if basis is None else block.x @ basis
-            return gram(x, block.row_weights * block.slopes_and_curvatures(theta)[1])
+        curvatures = self.slopes_and_curvatures(theta)[1]
 
-        total = self.sum_over_blocks(of_block, self.block_size(extra=self.d))
+        def of_block(block: LinearObjective, rows: Any) -> Array:
+            x = block.x if basis is None else block.x @ basis
+            return gram(x, block.row_weights * curvatures[rows])
+
+        total = self.sum_over_blocks(of_block, self.matrix_block_size())
         if self.penalty is None:
             return total
         penalty = jax.hessian(self.penalty_value)(theta)
         return total + (penalty if basis is None else basis.T @ penalty @ basis)
 
-    def projected_gradients(self, theta: Array, basis: Array) -> Array:
-        return self.slopes_and_curvatures(theta)[0][:, None] * (self.x @ basis)
+    def gradient_noise(self, theta: Array, hessian: Array) -> Array:
+        if self.penalty is not None or getattr(self.loss, "func", None) is losses.huber:
+            return super().gradient_noise(theta, hessian)
+        slopes, curvatures = self.slopes_and_curvatures(theta)
+        dispersion = ratio(jnp.sum(self.row_weights * slopes**2), jnp.sum(self.row_weights * curvatures))
+        return jnp.sqrt(dispersion * jnp.diag(hessian))
+
+    def may_be_saturated(self, theta: Array) -> Array:
+        curvatures = self.slopes_and_curvatures(theta)[1]
+        return jnp.min(curvatures) < SATURATED * jnp.maximum(jnp.max(curvatures), 1)
+
+    def projected_gradients(self, theta: Array, basis: Array) -> Scores:
+        return Scores(self.slopes_and_curvatures(theta)[0], self.x @ basis, jnp.zeros(self.n))
 
     def scores(self, theta: Array, root: Array) -> Scores:
         slopes, curvatures = self.slopes_and_curvatures(theta)
@@ -47,6 +65,16 @@ class LinearObjective(Objective):
         return Scores(slopes, direction, curvatures * jnp.sum(direction**2, axis=1))
 
 
+@jax.custom_jvp
 def gram(rows: Array, weights: Array) -> Array:
-    """``Σ weights[i] rows[i] rows[i]'``."""
-    return (rows * weights[:, None]).T @ rows
+    """``Σ weights[i] rows[i] rows[i]'`` for weights that are not negative."""
+    scaled = rows * jnp.sqrt(weights)[:, None]  # One operand, so half the memory traffic.
+    return jnp.einsum("ni,nj->ij", scaled, scaled, precision="highest")
+
+
+@gram.defjvp
+def _gram_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (rows, weights), (d_rows, d_weights) = primals, tangents
+    change = d_rows * weights[:, None] + rows * d_weights[:, None] / 2
+    half = jnp.einsum("ni,nj->ij", change, rows, precision="highest")
+    return gram(rows, weights), half + half.T

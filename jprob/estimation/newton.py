@@ -68,7 +68,7 @@ def newton(objective: Objective, start: Array, tol: Array, max_iter: int) -> Out
         return _assess(objective, point, tol, None)
     stride = objective.n // (SAMPLE_ROWS_PER_PARAMETER * objective.d)
     if stride > 1 and objective.n * objective.d**2 > MIN_SAMPLED_WORK:
-        sample = objective.take(slice(None, None, stride))
+        sample = objective.take(jnp.arange(0, objective.n, stride))
         sample = dataclasses.replace(sample, weights=sample.row_weights * stride)
         rough = measure_curvature(sample, start, refine=False)
         point = _secant_steps(objective, point, rough, tol, max_iter, skip=rough.singular)
@@ -85,7 +85,7 @@ def newton(objective: Objective, start: Array, tol: Array, max_iter: int) -> Out
 
     # The first turn only measures, so that the Hessian is compiled once.
     matrix, number, no = jnp.zeros((objective.d,) * 2), jnp.zeros((), start.dtype), jnp.array(False)
-    blank = Curvature(matrix, matrix, start, start, number, number, no)
+    blank = Curvature(matrix, matrix, start, start, number, number, no, no)
     return jax.lax.while_loop(unfinished, advance, (Outcome(point, blank, start, no, no), ~no))[0]
 
 

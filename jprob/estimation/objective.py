@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jprob.core.blocks import map_blocks, sum_blocks
+from jprob.core.blocks import scan_blocks
 from jprob.core.memory import how_many_fit
 from jprob.core.pytrees import Loss, PyTree, count_components, one_example, unflatten
 from jprob.core.results import static_field
 
 # Arrays of one size that are alive at once in a pass, derivatives of the pass included.
 LIVE_COPIES = 8
+# On a CPU, blocks of gradients this small stay in cache and take no fresh pages from the system.
+CACHED_FLOATS, MIN_CACHED_ROWS = 100_000, 1000
 
 
 class Scores(NamedTuple):
@@ -81,22 +83,37 @@ class Objective:
         width = sum(math.prod(out.aval.shape) for eqn in program.eqns for out in eqn.outvars)
         return how_many_fit(LIVE_COPIES * (tangents * width + extra), self.n)
 
+    def matrix_block_size(self, tangents: int = 1) -> int:
+        """The block size of a pass that holds a gradient for each example."""
+        size = self.block_size(tangents=tangents, extra=self.d)
+        if jax.default_backend() != "cpu":
+            return size
+        return min(size, max(CACHED_FLOATS // self.d, MIN_CACHED_ROWS))
+
+    def scan(self, function: Callable[[Self, Any], tuple[Any, Any]], size: int) -> tuple[Any, Any]:
+        """Join the per-row outputs and add the summands of ``function(block, rows)``.
+
+        ``rows`` indexes the block's examples. Those that an earlier block had get weight zero.
+        """
+        if size >= self.n:
+            return function(self, slice(None))
+
+        def on_block(wanted: Array, _: Array) -> tuple[Any, Any]:
+            # Slices are cheaper than gathers, so the last block steps back in place of padding.
+            start = jnp.minimum(wanted[0], self.n - len(wanted))
+            data, weights = jax.tree.map(
+                lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, len(wanted)),
+                (self.data, self.row_weights),
+            )
+            rows = start + jnp.arange(len(wanted))
+            block = dataclasses.replace(self, data=data, weights=weights * (rows >= wanted[0]))
+            outputs, summand = function(block, rows)
+            return jax.tree.map(lambda leaf: leaf[wanted - start], outputs), summand
+
+        return scan_blocks(on_block, jnp.arange(self.n), size)
+
     def sum_over_blocks(self, function: Callable[[Self, Any], Any], size: int) -> Any:
-        """The sum of ``function(block, rows)``; rows that only fill a block have weight zero."""
-        if size >= self.n:
-            return function(self, slice(None))
-
-        def on_rows(rows: Array, present: Array) -> Any:
-            block = self.take(rows)
-            return function(dataclasses.replace(block, weights=block.row_weights * present), rows)
-
-        return sum_blocks(on_rows, jnp.arange(self.n), size)
-
-    def map_over_blocks(self, function: Callable[[Self, Any], Any], size: int) -> Any:
-        """``function(block, rows)``, for a function whose outputs have one row per example."""
-        if size >= self.n:
-            return function(self, slice(None))
-        return map_blocks(lambda rows: function(self.take(rows), rows), jnp.arange(self.n), size)
+        return self.scan(lambda *block: (None, function(*block)), size)[1]
 
     def example_loss(self, theta: Array, example: PyTree) -> Array:
         return self.loss(unflatten(theta, self.like), example)
@@ -104,7 +121,7 @@ class Objective:
     def losses(self, theta: Array) -> Array:
         """Each example's loss, unweighted."""
         each = jax.vmap(self.example_loss, (None, 0))
-        return self.map_over_blocks(lambda block, _: each(theta, block.data), self.block_size())
+        return self.scan(lambda block, _: (each(theta, block.data), None), self.block_size())[0]
 
     def penalty_value(self, theta: Array) -> Array:
         if self.penalty is None:
@@ -124,7 +141,8 @@ class Objective:
             return jax.vmap(lambda v: jax.jvp(jax.grad(function), (theta,), (v,))[1], 1, 1)(vectors)
 
         unpenalised = dataclasses.replace(self, penalty=None)
-        size = self.block_size(tangents=vectors.shape[1])
+        k = vectors.shape[1]
+        size = self.matrix_block_size(k) if k >= self.d else self.block_size(tangents=k)
         total = unpenalised.sum_over_blocks(lambda block, _: product(block.value), size)
         return total if self.penalty is None else total + product(self.penalty_value)
 
@@ -138,16 +156,24 @@ class Objective:
         """The diagonal of ``Σ weights[i] g_i g_i'``."""
         return self.sum_over_blocks(
             lambda block, _: jnp.sum(block.row_weights[:, None] * block.gradients(theta) ** 2, 0),
-            self.block_size(extra=self.d),
+            self.matrix_block_size(),
         )
+
+    def gradient_noise(self, theta: Array, hessian: Array) -> Array:
+        """The root of ``squared_gradients``, to within a small factor."""
+        return jnp.sqrt(self.squared_gradients(theta))
+
+    def may_be_saturated(self, theta: Array) -> Array:
+        """Whether some example might have lost nearly all of its curvature."""
+        return jnp.array(True)
 
     def gradients(self, theta: Array) -> Array:
         """The ``(n, d)`` per-example gradients, unweighted. Call it on one block."""
         return jax.vmap(jax.grad(self.example_loss), (None, 0))(theta, self.data)
 
-    def projected_gradients(self, theta: Array, basis: Array) -> Array:
-        """``gradients(theta) @ basis``. Call it on one block."""
-        return self.gradients(theta) @ basis
+    def projected_gradients(self, theta: Array, basis: Array) -> Scores:
+        """``gradients(theta) @ basis``, with no leverages. Call it on one block."""
+        return Scores(jnp.ones(self.n), self.gradients(theta) @ basis, jnp.zeros(self.n))
 
     def scores(self, theta: Array, root: Array) -> Scores:
         """Gradients in the basis ``root``, where A⁻¹ = root root'. Call it on one block.

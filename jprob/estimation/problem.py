@@ -75,7 +75,7 @@ class Problem:
         return dataclasses.replace(objective.take(rows), weights=weights)
 
     def checks(self) -> list[Check]:
-        found = [*checks.finite(data=self.data, params=self.params), *self.design.checks()]
+        found = [*checks.finite(data=self._data_to_check(), params=self.params), *self.design.checks()]
         if self.penalty is None:
             d, n = count_components(self.params), jnp.sum(self.design.counts(self.n))
             found.append(
@@ -91,6 +91,13 @@ class Problem:
             valid = jnp.isfinite(self.penalty) & (self.penalty >= 0)
             found.append(Check(~valid, Status.BAD_INPUT, "penalty must be finite and at least 0."))
         return found
+
+    def _data_to_check(self) -> PyTree:
+        if self.built_in not in LINEAR_LOSSES:
+            return self.data
+        # A NaN or an infinity survives a product with zero, which is faster than a search.
+        x = self.data[0].reshape(self.n, -1)
+        return x @ jax.lax.optimization_barrier(jnp.zeros(x.shape[1])), self.data[1]
 
 
 def as_problem(

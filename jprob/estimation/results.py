@@ -26,7 +26,7 @@ from jprob.estimation.estimates import (
     linearised,
     standard_errors,
 )
-from jprob.estimation.sandwich import Meat
+from jprob.estimation.meat import Meat
 from jprob.estimation.selection import Null, as_null
 from jprob.estimation.summary import Summary, table
 
