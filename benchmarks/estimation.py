@@ -54,7 +54,17 @@ def gap(got: Any, want: np.ndarray) -> str:
 
 
 def compare(title: str, models: list[tuple[str, Callable[..., Any]]], batched: bool) -> None:
-    columns = ["loss", "n", "d", "statsmodels HC0", "jprob HC0", "ratio", "gap", "jprob HC3", "ratio"]
+    columns = [
+        "loss",
+        "n",
+        "d",
+        "statsmodels HC0",
+        "jprob HC0",
+        "ratio",
+        "gap",
+        "jprob HC3",
+        "ratio",
+    ]
     print_header(title, columns)
     for family, loss in models:
         for n, d, batch in SIZES:
@@ -68,14 +78,19 @@ def compare(title: str, models: list[tuple[str, Callable[..., Any]]], batched: b
                     call = functools.partial(jax.jit(jax.vmap(call)), *jax.device_put((x, y)))
                 seconds, got = time_warm(call if batched else functools.partial(call, *sets[0]))
                 assert np.isfinite(got).all()
-                cells += [duration(seconds / len(x)), f"{theirs / len(sets) / seconds * len(x):.1f}×"]
+                cells += [
+                    duration(seconds / len(x)),
+                    f"{theirs / len(sets) / seconds * len(x):.1f}×",
+                ]
                 if covariance == "hc0":
                     cells.append(gap([part[0] for part in got] if batched else got, want[0]))
             print_row(family, n, d, *cells)
 
 
 def calls() -> None:
-    print_header("Other ways to call a logistic fit", ["n", "d", "first call", "jit", "jit of grad"])
+    print_header(
+        "Other ways to call a logistic fit", ["n", "d", "first call", "jit", "jit of grad"]
+    )
     for n, d, _ in SIZES[::2]:
         x, y = (jnp.asarray(part[0]) for part in simulate("logistic", n + 1, d, 1))
         call = functools.partial(ours, jprob.losses.logistic, covariance="hc3")
@@ -89,7 +104,11 @@ def matrix_free() -> None:
     n, d = 20_000, 10_000
     rng = np.random.default_rng(0)
     # Each example has ten active features, as in a model of ratings or of text.
-    data = rng.integers(d, size=(10 * n, 10)), rng.normal(size=(10 * n, 10)), rng.normal(size=10 * n)
+    data = (
+        rng.integers(d, size=(10 * n, 10)),
+        rng.normal(size=(10 * n, 10)),
+        rng.normal(size=10 * n),
+    )
 
     def loss(params: jax.Array, example: Any) -> jax.Array:
         active, values, y = example
@@ -99,7 +118,12 @@ def matrix_free() -> None:
     for covariance in ("hc0", "hc3"):
         start = time.perf_counter()
         result = jprob.fit_matrix_free(
-            jax.random.key(0), loss, np.zeros(d), data, function=lambda p: p[:3], covariance=covariance
+            jax.random.key(0),
+            loss,
+            np.zeros(d),
+            data,
+            function=lambda p: p[:3],
+            covariance=covariance,
         )
         size = f"{result.effective_dimension:.0f} ± {result.effective_dimension_stderr:.0f}"
         print_row(10 * n, d, covariance, duration(time.perf_counter() - start), size)

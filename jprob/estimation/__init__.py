@@ -3,6 +3,8 @@
 from jprob.estimation.ellipsoid import ConfidenceSet
 from jprob.estimation.estimates import Estimate
 from jprob.estimation.fitting import fit, infer
+from jprob.estimation.hypotheses import likelihood_ratio_test, score_test
+from jprob.estimation.matrix_free import MatrixFreeFit, fit_matrix_free
 from jprob.estimation.orthogonal import (
     OrthogonalityDefect,
     OrthogonalResult,
@@ -13,7 +15,14 @@ from jprob.estimation.orthogonal import (
     partially_linear,
 )
 from jprob.estimation.results import FitResult, ParameterTest
+from jprob.estimation.self_concordance import (
+    Certificate,
+    existence_certificate,
+    self_concordance_constant,
+)
 
 __all__ = ["ConfidenceSet", "Estimate", "FitResult", "ParameterTest", "fit", "infer"]
+__all__ += ["MatrixFreeFit", "fit_matrix_free", "likelihood_ratio_test", "score_test"]
+__all__ += ["Certificate", "existence_certificate", "self_concordance_constant"]
 __all__ += ["OrthogonalResult", "OrthogonalScore", "OrthogonalityDefect"]
 __all__ += ["orthogonal_fit", "orthogonal_score", "orthogonality_defect", "partially_linear"]

@@ -72,7 +72,9 @@ def measure_curvature(objective: Objective, theta: Array, *, refine: bool = True
     state = root, eps * condition(root), shifted
     if refine:
         state = only_if(shifted | (condition(root) > REFINE_ABOVE[precision]), refined, state)
-    return Curvature(state[0], hessian, scale, noise, magnitude, *state[1:], objective.may_be_saturated(theta))
+    return Curvature(
+        state[0], hessian, scale, noise, magnitude, *state[1:], objective.may_be_saturated(theta)
+    )
 
 
 def inverse_root(matrix: Array, scale: Array) -> tuple[Array, Array]:

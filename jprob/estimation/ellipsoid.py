@@ -17,6 +17,7 @@ from jprob.core.pytrees import PyTree, as_parameters, component_names, flatten, 
 from jprob.core.results import Result, static_field
 from jprob.core.status import Check, Status
 from jprob.estimation.estimates import inherited
+from jprob.estimation.meat import Meat
 from jprob.estimation.selection import Component, as_positions
 
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -110,6 +111,12 @@ def covariance_root(factor: Array, omega: Array) -> tuple[Array, Check]:
         "there are too few clusters. Test fewer at once, or use the calibrated set or the "
         "likelihood-ratio test, which do not invert it.",
     )
+
+
+def enough_clusters(kind: str, meat: Meat, q: int) -> Check:
+    """The check that a clustered covariance of q quantities can have full rank."""
+    too_few = (kind == "cluster") & (meat.n_terms <= q)
+    return Check(too_few, Status.NO_SOLUTION, f"{q} quantities need more than {q} clusters.")
 
 
 @kernel("contains")

@@ -99,7 +99,9 @@ def diagnose(
             fault.astype(jnp.int32), jnp.argmax(jnp.abs(blamed) * scale).astype("int32")
         )
 
-    return only_if(failed | curvature.saturated, screen, Diagnosis(jnp.int32(Fault.NONE), jnp.int32(0)))
+    return only_if(
+        failed | curvature.saturated, screen, Diagnosis(jnp.int32(Fault.NONE), jnp.int32(0))
+    )
 
 
 def reference_point(objective: Objective, start: Array) -> tuple[Array, Array]:
@@ -131,7 +133,9 @@ def is_flat(bend: Array, scaled_direction: Array) -> Array:
     return jnp.abs(bend) <= (ROUNDING * eps * jnp.sum(jnp.abs(scaled_direction))) ** 2
 
 
-def never_rises(objective: Objective, theta: Array, rays: Array) -> Array:
+def never_rises(
+    objective: Objective, theta: Array, rays: Array, slack: Array | float = 0.0
+) -> Array:
     """For each row of ``rays``, whether the objective is no higher far along it than at θ."""
     weights, here = objective.row_weights, objective.losses(theta)
     eps = jnp.finfo(theta.dtype).eps
@@ -140,7 +144,7 @@ def never_rises(objective: Objective, theta: Array, rays: Array) -> Array:
         far = theta + RAY_LENGTH * ray
         rise = weights @ (objective.losses(far) - here)
         rise += objective.penalty_value(far) - objective.penalty_value(theta)
-        return rise <= ROUNDING * eps * (weights @ jnp.abs(here))
+        return rise <= slack + ROUNDING * eps * (weights @ jnp.abs(here))
 
     return jax.lax.map(along, rays)
 

@@ -173,7 +173,6 @@ def fit_kernel(
         meat = model_meat(problem, objective, theta, len(theta))
     covariance = root @ meat.omega @ root.T
     covariance = (covariance + covariance.T) / 2
-    estimated_scale = design.kind == "model" and problem.built_in is losses.squared_error
     result = FitResult(
         params=unflatten(theta, problem.params),
         stderr=standard_errors(covariance, problem.params),
@@ -182,7 +181,7 @@ def fit_kernel(
         loss=objective.value(theta),
         n_observations=jnp.sum(design.counts(problem.n)),
         n_iter=n_iter + report.n_iter,
-        df=meat.df if design.kind == "cluster" or estimated_scale else None,
+        df=meat.df if problem.has_finite_df else None,
         root=root,
         meat=meat,
         covariance_type=design.kind,

@@ -49,7 +49,9 @@ class LinearObjective(Objective):
         if self.penalty is not None or getattr(self.loss, "func", None) is losses.huber:
             return super().gradient_noise(theta, hessian)
         slopes, curvatures = self.slopes_and_curvatures(theta)
-        dispersion = ratio(jnp.sum(self.row_weights * slopes**2), jnp.sum(self.row_weights * curvatures))
+        dispersion = ratio(
+            jnp.sum(self.row_weights * slopes**2), jnp.sum(self.row_weights * curvatures)
+        )
         return jnp.sqrt(dispersion * jnp.diag(hessian))
 
     def may_be_saturated(self, theta: Array) -> Array:

@@ -53,7 +53,9 @@ def meat_of(objective: Objective, design: Design, scores: BlockScores) -> tuple[
     return independent_meat(omega, norms, design.counts(objective.n)), []
 
 
-def independent_sum(objective: Objective, design: Design, scores: BlockScores) -> tuple[Array, Array, Any]:
+def independent_sum(
+    objective: Objective, design: Design, scores: BlockScores
+) -> tuple[Array, Array, Any]:
     """Ω for independent rows, the squared length of each row's term, and the scores' extras."""
     importance = design.importance(objective.n)
 
@@ -71,7 +73,9 @@ def independent_meat(omega: Array, norms: Array, counts: Array) -> Meat:
     return Meat(omega, concentration, jnp.sum(counts), jnp.array(jnp.inf))
 
 
-def _clustered(objective: Objective, design: Design, scores: BlockScores) -> tuple[Meat, list[Check]]:
+def _clustered(
+    objective: Objective, design: Design, scores: BlockScores
+) -> tuple[Meat, list[Check]]:
     """Liang and Zeger's estimate, with the usual factor G/(G - 1) · (n - 1)/(n - d)."""
     labels = jnp.asarray(design.clusters)
 

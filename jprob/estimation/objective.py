@@ -173,7 +173,11 @@ class Objective:
 
     def projected_gradients(self, theta: Array, basis: Array) -> Scores:
         """``gradients(theta) @ basis``, with no leverages. Call it on one block."""
-        return Scores(jnp.ones(self.n), self.gradients(theta) @ basis, jnp.zeros(self.n))
+        if basis.shape[1] < self.d:
+            along = jax.vmap(lambda v: jax.jvp(self.losses, (theta,), (v,))[1], 1, 1)(basis)
+        else:
+            along = self.gradients(theta) @ basis
+        return Scores(jnp.ones(self.n), along, jnp.zeros(self.n))
 
     def scores(self, theta: Array, root: Array) -> Scores:
         """Gradients in the basis ``root``, where A⁻¹ = root root'. Call it on one block.

@@ -54,6 +54,12 @@ class Problem:
         """The function behind the loss, to be compared with those of :mod:`jprob.losses`."""
         return getattr(self.loss, "func", None)
 
+    @property
+    def has_finite_df(self) -> bool:
+        """Whether intervals use Student's t."""
+        classical = self.design.kind == "model" and self.built_in is losses.squared_error
+        return classical or self.design.kind == "cluster"
+
     def objective(self, theta: Array | None = None) -> Objective:
         """Inside a kernel: the objective, made safe from whatever rows of weight zero hold.
 
@@ -75,7 +81,10 @@ class Problem:
         return dataclasses.replace(objective.take(rows), weights=weights)
 
     def checks(self) -> list[Check]:
-        found = [*checks.finite(data=self._data_to_check(), params=self.params), *self.design.checks()]
+        found = [
+            *checks.finite(data=self._data_to_check(), params=self.params),
+            *self.design.checks(),
+        ]
         if self.penalty is None:
             d, n = count_components(self.params), jnp.sum(self.design.counts(self.n))
             found.append(

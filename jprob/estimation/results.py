@@ -17,7 +17,12 @@ from jprob.core.quantiles import f_log_tail
 from jprob.core.results import Result, static_field
 from jprob.core.status import Check, Status
 from jprob.estimation import calibration
-from jprob.estimation.ellipsoid import ConfidenceSet, covariance_root, require_single
+from jprob.estimation.ellipsoid import (
+    ConfidenceSet,
+    covariance_root,
+    enough_clusters,
+    require_single,
+)
 from jprob.estimation.estimates import (
     Estimate,
     as_target,
@@ -177,7 +182,7 @@ def _confidence_set(
     root, problems = fit.root, inherited(fit.status, fit.root)
     if method == "wald":
         root, full_rank = covariance_root(root, fit.meat.omega)
-        problems += [full_rank, _enough_terms(fit, len(root))]
+        problems += [full_rank, enough_clusters(fit.covariance_type, fit.meat, len(root))]
         squared = calibration.wald_quantile(len(root), fit.df, log_tail)
     elif key is not None:
         squared = calibration.bootstrap_quantile(key, fit.meat, log_tail, n_resamples)
@@ -208,12 +213,12 @@ def _wald_test(fit: FitResult, restriction: Callable) -> tuple[ParameterTest, li
         df = jnp.maximum(calibration.wishart_df(fit.meat, q), q)
         log_tail = f_log_tail(statistic / q * (df - q + 1) / df, q, df - q + 1)
     test = ParameterTest(statistic=statistic, pvalue=jnp.exp(log_tail), n_restrictions=q)
-    return test, [check, *inherited(fit.status, fit.root), full_rank, _enough_terms(fit, q)]
-
-
-def _enough_terms(fit: FitResult, q: int) -> Check:
-    too_few = (fit.covariance_type == "cluster") & (fit.meat.n_terms <= q)
-    return Check(too_few, Status.NO_SOLUTION, f"{q} restrictions need more than {q} clusters.")
+    return test, [
+        check,
+        *inherited(fit.status, fit.root),
+        full_rank,
+        enough_clusters(fit.covariance_type, fit.meat, q),
+    ]
 
 
 def _departure(positions: Array, values: list[Array], params: PyTree) -> Array:

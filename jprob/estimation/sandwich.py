@@ -57,11 +57,15 @@ def sandwich(
         factor = jnp.where(saturated, 0, size / jnp.where(saturated, 1, room))
         if lent is not None:
             factor = saturated * lent / jnp.sqrt(jnp.where(lengths > 0, lengths, 1))
-        return Terms(factor, direction if onto is None else direction @ onto, (size**2 * lengths, room))
+        return Terms(
+            factor, direction if onto is None else direction @ onto, (size**2 * lengths, room)
+        )
 
     if design.kind in ("cluster", "hac"):
         meat, problems = meat_of(objective, design, scores)
-        extras, _ = objective.scan(lambda *b: (scores(*b).extras, None), objective.matrix_block_size())
+        extras, _ = objective.scan(
+            lambda *b: (scores(*b).extras, None), objective.matrix_block_size()
+        )
         return meat, counts @ extras[0], problems
     omega, norms, (squares, room) = independent_sum(objective, design, scores)
     problems = []
