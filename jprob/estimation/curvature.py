@@ -64,7 +64,11 @@ def measure_curvature(objective: Objective, theta: Array, *, refine: bool = True
         return jnp.max(jnp.sum((root * scale[:, None]) ** 2, axis=1))
 
     def refined(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        better = root @ _inverse_cholesky(objective.hessian(theta, root))
+        def refactor(_: int, basis: Array) -> Array:
+            return basis @ _inverse_cholesky(objective.hessian(theta, basis))
+
+        # A shifted factor is too rough a basis for one pass.
+        better = jax.lax.fori_loop(0, 1 + shifted, refactor, root)
         error = eps * jnp.sqrt(condition(better))
         sound = error < MAX_ERROR[precision]
         return jnp.where(sound, better, root), error, ~sound

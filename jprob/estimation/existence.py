@@ -18,6 +18,8 @@ SUSPECT_COLLAPSE = 1e3
 COLLAPSE_LEVELS = (2.0, 1e-2, 1e-4, 1e-6, 0.0)
 # A ray is followed for this many times the distance that the fit has already gone along it.
 RAY_LENGTH = 8.0
+# Behind θ the loss must be this many times higher than it is allowed to be ahead.
+ASYMMETRY = 30.0
 # In units of eps: the rounding of a sum of losses, and of a column that others add up to.
 ROUNDING = 8.0
 INVERSE_ITERATIONS = 8
@@ -58,13 +60,13 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(
-    objective: Objective, start: Array, theta: Array, curvature: Curvature, converged: Array
+    objective: Objective, start: Array, theta: Array, curvature: Curvature, trusted: Array
 ) -> Diagnosis:
-    """Examine θ if it is in doubt. Not differentiable.
+    """Examine θ if it is not ``trusted`` or its curvature has collapsed. Not differentiable.
 
     The yardstick is the curvature at the origin, where no example of a classifier is saturated.
     """
-    failed = (~converged | curvature.singular) & jnp.isfinite(curvature.magnitude)
+    failed = (~trusted | curvature.singular) & jnp.isfinite(curvature.magnitude)
 
     def screen(healthy: Diagnosis) -> Diagnosis:
         origin, slope = reference_point(objective, start)
@@ -84,12 +86,10 @@ def diagnose(
         travelled = (reference @ (theta - origin)) @ axes
         levels = jnp.maximum(jnp.array(COLLAPSE_LEVELS) * kept[-1], kept[0])
         rays = jnp.where(kept <= levels[:, None], travelled, 0) @ axes.T
-        # A ray too short to change any loss proves nothing.
-        long = jnp.sum(rays * (rays @ reference), axis=1) > 1e-3 * curvature.magnitude / objective.n
-        receding = long & never_rises(objective, theta, rays)
+        receding = recedes(objective, origin, theta, rays, lenient=failed)
         weakest, bend = _weakest_direction(objective, theta, curvature)
         flat = curvature.singular & is_flat(bend, weakest * curvature.scale)
-        separated = jnp.any(receding) & ~(unidentified & converged)
+        separated = jnp.any(receding)
         fault = jnp.select(
             [flat & unidentified, separated, flat, curvature.singular & (kept[0] < -1e-2)],
             [Fault.COLLINEAR, Fault.SEPARATED, Fault.COLLINEAR, Fault.SADDLE],
@@ -133,18 +133,36 @@ def is_flat(bend: Array, scaled_direction: Array) -> Array:
     return jnp.abs(bend) <= (ROUNDING * eps * jnp.sum(jnp.abs(scaled_direction))) ** 2
 
 
-def never_rises(
-    objective: Objective, theta: Array, rays: Array, slack: Array | float = 0.0
+def recedes(
+    objective: Objective, origin: Array, theta: Array, rays: Array, *, lenient: Array | bool
 ) -> Array:
-    """For each row of ``rays``, whether the objective is no higher far along it than at θ."""
+    """For each ray, whether the loss is high behind θ and levels off, no higher, ahead of it.
+
+    If ``lenient``, for a ray that is only approximate, the loss may rise by one example's worth.
+    """
     weights, here = objective.row_weights, objective.losses(theta)
     eps = jnp.finfo(theta.dtype).eps
 
     def along(ray: Array) -> Array:
-        far = theta + RAY_LENGTH * ray
-        rise = weights @ (objective.losses(far) - here)
-        rise += objective.penalty_value(far) - objective.penalty_value(theta)
-        return rise <= slack + ROUNDING * eps * (weights @ jnp.abs(here))
+        initial, slopes = jax.jvp(objective.losses, (origin,), (ray,))
+        left = jax.jvp(objective.losses, (theta,), (ray,))[1]
+        falls = left <= 100 * eps * jnp.abs(slopes)
+
+        def rise(length: Array) -> Array:
+            far = theta + length * ray
+            changes = objective.losses(far) - here
+            # A loss such as log(1 + exp(η)) - η overflows where it should vanish.
+            vanishes = (length > 0) & (slopes < 0) & falls
+            changes = jnp.where(jnp.isfinite(changes), changes, jnp.where(vanishes, 0, jnp.inf))
+            total = jnp.sum(jnp.where(weights > 0, weights * changes, 0))
+            return total + objective.penalty_value(far) - objective.penalty_value(theta)
+
+        behind, ahead, further = jax.lax.map(rise, RAY_LENGTH * jnp.array([-1.0, 1.0, 2.0]))
+        terms = weights @ (jnp.abs(here) + RAY_LENGTH * jnp.abs(slopes))
+        slack = ROUNDING * eps * terms
+        slack += lenient * (weights @ jnp.abs(initial)) / jnp.sum(weights)
+        level = (ahead <= slack) & (jnp.abs(further - ahead) <= 3 * slack)
+        return level & (behind > ASYMMETRY * slack)
 
     return jax.lax.map(along, rays)
 

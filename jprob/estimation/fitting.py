@@ -162,13 +162,13 @@ def fit_kernel(
     start, design = flatten(problem.params), problem.design
     require_dense(len(start))
     n_iter = jnp.zeros((), jnp.int32)
+    objective = problem.objective()
     if method == "lbfgs":
-        start, n_iter = lbfgs(problem.objective(), start, max_iter)
-    objective = problem.objective(start)
-    (theta, root, report), problems = minimise(
-        objective, start, tol=tol, max_iter=max_iter, names=problem.names
-    )
-    meat, effective_dimension, more = sandwich(objective, theta, root, design, error=report.error)
+        start, n_iter = lbfgs(objective.without_padding(), start, max_iter)
+    minimum, problems = minimise(objective, start, tol=tol, max_iter=max_iter, names=problem.names)
+    theta, root, _, report = minimum
+    objective = objective.without_padding(theta)
+    meat, effective_dimension, more = sandwich(objective, minimum, design)
     if design.kind == "model":
         meat = model_meat(problem, objective, theta, len(theta))
     covariance = root @ meat.omega @ root.T

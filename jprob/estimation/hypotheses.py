@@ -174,17 +174,14 @@ def _likelihood_ratio(
     problem: Problem, values: list[Array], *, fixed: tuple[int, ...], max_iter: int
 ) -> tuple[ParameterTest, list[Check]]:
     objective, restricted, _, problems = _restricted_fit(problem, values, fixed, max_iter)
-    (theta, root, report), more = minimise(
-        objective, restricted, max_iter=max_iter, names=problem.names
-    )
-    problems += more
+    minimum, more = minimise(objective, restricted, max_iter=max_iter, names=problem.names)
+    theta, root, problems = minimum.theta, minimum.root, problems + more
+    objective = objective.without_padding(theta)
     if problem.design.kind == "model":
         meat = model_meat(problem, objective, theta, len(fixed))
     else:
         tested = jnp.linalg.qr(root[np.array(fixed)].T)[0]
-        meat, _, more = sandwich(
-            objective, theta, root, problem.design, error=report.error, onto=tested
-        )
+        meat, _, more = sandwich(objective, minimum, problem.design, onto=tested)
         problems += more
     weights, best = objective.row_weights, objective.losses(theta)
     statistic = jnp.maximum(2 * weights @ (objective.losses(restricted) - best), 0)
@@ -206,10 +203,11 @@ def _restricted_fit(
     """The full objective; its minimiser under the null; a root of A_KK⁻¹, with zero rows J."""
     start = flatten(problem.params).at[np.array(fixed)].set(flatten(values))
     require_dense(len(start))
-    objective, free = problem.objective(start), np.delete(np.arange(len(start)), fixed)
+    objective, free = problem.objective(), np.delete(np.arange(len(start)), fixed)
     problems = [*problem.checks(), *checks.finite(null=values)]
     root = jnp.zeros((len(start), len(free)))
     if len(free) == 0:
+        objective = objective.without_padding(start)
         undefined = ~jnp.isfinite(objective.value(start)) | ~jnp.isfinite(objective.gradient(start))
         return objective, start, root, [*problems, undefined_loss(undefined)]
     # The data go in once, through the restricted objective; this copy only evaluates the loss.
@@ -222,7 +220,7 @@ def _restricted_fit(
         names=tuple(problem.names[position] for position in free),
     )
     theta = start.at[free].set(minimum.theta)
-    return objective, theta, root.at[free].set(minimum.root), problems + more
+    return objective.without_padding(theta), theta, root.at[free].set(minimum.root), problems + more
 
 
 def _loss_of_free(

@@ -45,6 +45,7 @@ def minimise_large(
     max_iter: int, objective: Objective, start: Array, probes: Array
 ) -> LargeMinimum:
     """L-BFGS, then Newton steps by conjugate gradients; ``probes`` have unit covariance."""
+    objective = objective.without_padding()
     with jax.default_matmul_precision("highest"):
         scale = natural_scale(objective, start)
         theta, n_iter = lbfgs(objective, start, max_iter)
@@ -71,8 +72,11 @@ def minimise_large(
 def _minimise_large_jvp(max_iter: int, primals: Any, tangents: Any) -> tuple[Any, Any]:
     minimum = minimise_large(max_iter, *primals)
     objective, d_objective, theta = primals[0], tangents[0], minimum.theta
-    hessian = ScaledHessian(objective, theta, minimum.scale)
     with jax.default_matmul_precision("highest"):
+        objective, d_objective = jax.jvp(
+            lambda o: o.without_padding(theta), (objective,), (d_objective,)
+        )
+        hessian = ScaledHessian(objective, theta, minimum.scale)
         d_gradient = jax.jvp(lambda o: o.gradient(theta), (objective,), (d_objective,))[1]
         d_theta = -hessian.solve(d_gradient[:, None], max_iter)[:, 0]
         _, change = jax.jvp(
@@ -126,14 +130,7 @@ def _diagnose(
     weakest = jax.lax.fori_loop(0, INVERSE_ITERATIONS, iterate, slope / scale**2)
     travelled = theta - origin
     rays = jnp.stack([travelled, weakest * ((weakest * scale**2) @ travelled)])
-    before, now = (
-        jax.vmap(existence.curvature_along, (None, None, 0))(objective, point, rays)
-        for point in (origin, theta)
-    )
-    # The ray is less exact than an eigenvector, so a rise of one example's loss is allowed.
-    slack = objective.row_weights @ jnp.abs(objective.losses(origin)) / objective.n
-    receding = before > existence.SUSPECT_COLLAPSE * jnp.abs(now)
-    receding &= existence.never_rises(objective, theta, rays, slack)
+    receding = existence.recedes(objective, origin, theta, rays, lenient=True)
 
     def blame(fault: Array, direction: Array) -> Diagnosis:
         culprit = jnp.argmax(jnp.abs(direction) * scale)

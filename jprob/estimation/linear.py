@@ -8,10 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob import losses
+from jprob.core.control import only_if
 from jprob.estimation.objective import Objective, Scores, ratio
 
-# Newton's method cannot stop at separated examples until their curvature is far below this.
-SATURATED = 1e-4
+# Below this curvature, a step of a negligible share of a standard error can still move an example's
+# predictor noticeably, or without bound if the example is separated.
+SATURATED = 2e-3
 
 
 @jax.tree_util.register_dataclass
@@ -46,23 +48,28 @@ class LinearObjective(Objective):
         return total + (penalty if basis is None else basis.T @ penalty @ basis)
 
     def gradient_noise(self, theta: Array, hessian: Array) -> Array:
-        if self.penalty is not None or getattr(self.loss, "func", None) is losses.huber:
-            return super().gradient_noise(theta, hessian)
-        slopes, curvatures = self.slopes_and_curvatures(theta)
-        dispersion = ratio(
-            jnp.sum(self.row_weights * slopes**2), jnp.sum(self.row_weights * curvatures)
-        )
-        return jnp.sqrt(dispersion * jnp.diag(hessian))
+        exact = super().gradient_noise
+        if self.penalty is not None:
+            return exact(theta, hessian)
+        rough = jnp.sqrt(self._dispersion(theta) * jnp.diag(hessian))
+        return only_if(self.may_be_saturated(theta), lambda _: exact(theta, hessian), rough)
 
     def may_be_saturated(self, theta: Array) -> Array:
-        curvatures = self.slopes_and_curvatures(theta)[1]
-        return jnp.min(curvatures) < SATURATED * jnp.maximum(jnp.max(curvatures), 1)
+        if getattr(self.loss, "func", None) is losses.squared_error:
+            return jnp.array(False)
+        least = jnp.min(self.slopes_and_curvatures(theta)[1])
+        return least < SATURATED * jnp.maximum(self._dispersion(theta), 1)
+
+    def _dispersion(self, theta: Array) -> Array:
+        slopes, curvatures = self.slopes_and_curvatures(theta)
+        return ratio(jnp.sum(self.row_weights * slopes**2), jnp.sum(self.row_weights * curvatures))
 
     def projected_gradients(self, theta: Array, basis: Array) -> Scores:
         return Scores(self.slopes_and_curvatures(theta)[0], self.x @ basis, jnp.zeros(self.n))
 
-    def scores(self, theta: Array, root: Array) -> Scores:
-        slopes, curvatures = self.slopes_and_curvatures(theta)
+    def scores(self, theta: Array, root: Array, anchor: Array) -> Scores:
+        slopes = self.slopes_and_curvatures(theta)[0]
+        curvatures = self.slopes_and_curvatures(anchor)[1]
         direction = self.x @ root
         return Scores(slopes, direction, curvatures * jnp.sum(direction**2, axis=1))
 

@@ -137,12 +137,13 @@ def _fit_matrix_free(
     key: Array, problem: Problem, function: Callable | None, *, n_probes: int, max_iter: int
 ) -> tuple[MatrixFreeFit, list[Check]]:
     start, design = flatten(problem.params), problem.design
-    d, objective = len(start), problem.objective(start)
+    d, objective = len(start), problem.objective()
     require_fit("the probes", 3 * len(LOG_NODES) * d * n_probes, "Lower n_probes")
     # Integer draws are the same in either precision.
     signs = 2 * jax.random.randint(key, (d, n_probes), 0, 2, jnp.int32) - 1
     minimum = minimise_large(max_iter, objective, start, signs.astype(start.dtype))
     theta, params = minimum.theta, unflatten(minimum.theta, problem.params)
+    objective = objective.without_padding(theta)
     with_leverages = design.kind == "hc3" and function is not None
     leverage, traces = _sketched(objective, design, theta, minimum.sketch, with_leverages)
     distance = jnp.sqrt(jnp.maximum(minimum.decrement, 0) * d / jnp.mean(traces))
@@ -187,8 +188,11 @@ def _sketched(
     centre = mean_gradient(objective, theta, design) @ sketch
 
     def of_block(block: Objective, rows: Any) -> tuple[Array, Array]:
-        measure = block.scores if with_leverages else block.projected_gradients
-        size, direction, leverage = measure(theta, sketch)
+        size, direction, leverage = (
+            block.scores(theta, sketch, theta)
+            if with_leverages
+            else block.projected_gradients(theta, sketch)
+        )
         squares = (size[:, None] * direction - centre) ** 2
         return importance[rows] * leverage, (block.row_weights * importance[rows]) @ squares
 

@@ -11,7 +11,9 @@ from jax import Array
 from jprob.core.pytrees import component_names
 from jprob.core.status import Check, Status
 from jprob.estimation.existence import Diagnosis, diagnose
-from jprob.estimation.newton import newton
+from jprob.estimation.newton import Iterate, newton
+from jprob.estimation.curvature import Curvature
+from jprob.estimation.linear import LinearObjective
 from jprob.estimation.objective import Objective, ratio
 
 DEFAULT_MAX_ITER = 500
@@ -31,15 +33,20 @@ class Report(NamedTuple):
     accepted: Array
     stalled: Array
     singular: Array
+    overstated: Array
     error: Array
     diagnosis: Diagnosis
 
 
 class Minimum(NamedTuple):
-    """The minimiser θ, and an upper triangular ``root`` with ``root root' = A⁻¹`` there."""
+    """The minimiser θ, and an upper triangular ``root`` with ``root root' = A⁻¹``.
+
+    A was computed at ``anchor``, which is one negligible Newton step before θ.
+    """
 
     theta: Array
     root: Array
+    anchor: Array
     report: Report
 
 
@@ -69,6 +76,12 @@ def minimise(
     return minimum, [
         undefined_loss(report.undefined),
         *report.diagnosis.checks(names or component_names(objective.like)),
+        Check(
+            report.overstated,
+            Status.LOW_PRECISION,
+            "the second derivatives of the loss do not match its gradient, as when exp overflows "
+            "in log(1 + exp(x)). Use a stable form such as jnp.logaddexp, or set jax_enable_x64.",
+        ),
         Check(
             ~report.accepted & ~report.stalled & ~(report.singular & (max_iter == 0)),
             Status.NOT_CONVERGED,
@@ -102,6 +115,7 @@ def undefined_loss(failed: Array) -> Check:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _solve(max_iter: int, objective: Objective, start: Array, tol: Array) -> Minimum:
+    objective = objective.without_padding()
     with jax.default_matmul_precision("highest"):
         point, curvature, step, converged, stalled = newton(objective, start, tol, max_iter)
         # What rounding the parameters and the predictions does to an otherwise exact fit.
@@ -111,6 +125,7 @@ def _solve(max_iter: int, objective: Objective, start: Array, tol: Array) -> Min
         distance = jnp.max(ratio(excess, curvature.rough_stderr))
         near = jnp.all(excess <= jnp.maximum(tol, ROUNDING_TOL) * curvature.rough_stderr)
         accepted = converged | (near & (stalled | (max_iter == 0)))
+        overstated = _overstated(objective, point, curvature)
         report = Report(
             n_iter=point.n_iter,
             undefined=~(jnp.isfinite(point.value) & jnp.all(jnp.isfinite(point.gradient))),
@@ -118,19 +133,36 @@ def _solve(max_iter: int, objective: Objective, start: Array, tol: Array) -> Min
             accepted=accepted,
             stalled=stalled,
             singular=curvature.singular,
+            overstated=overstated,
             error=curvature.error,
-            diagnosis=diagnose(objective, start, point.theta, curvature, converged),
+            diagnosis=diagnose(objective, start, point.theta, curvature, converged & ~overstated),
         )
     theta = start if max_iter == 0 else point.theta + jnp.where(accepted, step, 0)
-    return Minimum(theta, curvature.root, report)
+    return Minimum(theta, curvature.root, point.theta, report)
+
+
+def _overstated(objective: Objective, point: Iterate, curvature: Curvature) -> Array:
+    """Whether autodiff's curvature along θ is over twice that of a difference of gradients."""
+    if isinstance(objective, LinearObjective):  # The built-in losses are stable.
+        return jnp.array(False)
+    theta, eps = point.theta, jnp.finfo(point.theta.dtype).eps
+    dispersion = jnp.mean((curvature.noise / curvature.scale) ** 2)
+    length = jnp.sqrt(ratio(dispersion, theta @ curvature.hessian @ theta))
+    step = (theta - theta * jnp.minimum(0.1 * length, 1e-2)) - theta
+    change = step @ (objective.gradient(theta + step) - point.gradient)
+    sizes = jnp.abs(curvature.hessian) @ jnp.abs(theta) + curvature.noise * objective.n**0.5
+    return step @ curvature.hessian @ step > 2 * change + 16 * eps * jnp.abs(step) @ sizes
 
 
 @_solve.defjvp
 def _solve_jvp(max_iter: int, primals: Any, tangents: Any) -> tuple[Minimum, Minimum]:
     minimum = _solve(max_iter, *primals)
-    theta, root, report = minimum
+    theta, root, _, report = minimum
     objective, (d_objective, d_theta, _) = primals[0], tangents
     with jax.default_matmul_precision("highest"):
+        objective, d_objective = jax.jvp(
+            lambda o: o.without_padding(theta), (objective,), (d_objective,)
+        )
         if max_iter > 0:
             d_gradient = jax.jvp(lambda o: o.gradient(theta), (objective,), (d_objective,))[1]
             d_theta = -root @ (d_gradient @ root)
@@ -139,7 +171,7 @@ def _solve_jvp(max_iter: int, primals: Any, tangents: Any) -> tuple[Minimum, Min
         )
         # This keeps root' A root equal to the identity, and root triangular.
         d_root = -root @ (change[1] * (np.triu(np.ones(root.shape)) - np.eye(len(root)) / 2))
-    return minimum, Minimum(d_theta, d_root, zero_tangents(report))
+    return minimum, Minimum(d_theta, d_root, d_theta, zero_tangents(report))
 
 
 def zero_tangents(tree: Any) -> Any:

@@ -77,6 +77,24 @@ class Objective:
         data, weights = jax.tree.map(lambda leaf: leaf[rows], (self.data, self.weights))
         return dataclasses.replace(self, data=data, weights=weights)
 
+    def without_padding(self, theta: Array | None = None) -> Self:
+        """Replace rows of weight zero by a real one, since zero times an overflow is NaN.
+
+        Given θ, rows that are harmless there stay, so the derivative in their weights is right.
+        """
+        if self.weights is None:
+            return self
+        usable = self.weights > 0
+        if theta is not None:
+            limit = jnp.finfo(theta.dtype).max ** 0.25
+            parts = [self.losses(theta), *jax.tree.leaves(self.data)]
+            moderate = [
+                jnp.all(jnp.abs(part).reshape(self.n, -1) < limit, axis=1) for part in parts
+            ]
+            usable |= jnp.all(jnp.stack(moderate), axis=0)
+        rows = jnp.where(usable, jnp.arange(self.n), jnp.argmax(self.weights))
+        return dataclasses.replace(self.take(rows), weights=self.weights)
+
     def block_size(self, *, tangents: int = 1, extra: int = 0) -> int:
         """How many examples fit at once, with this many derivatives and more floats for each."""
         program = jax.make_jaxpr(lambda *args: self.loss(*args))(self.like, one_example(self.data))
@@ -179,14 +197,15 @@ class Objective:
             along = self.gradients(theta) @ basis
         return Scores(jnp.ones(self.n), along, jnp.zeros(self.n))
 
-    def scores(self, theta: Array, root: Array) -> Scores:
+    def scores(self, theta: Array, root: Array, anchor: Array) -> Scores:
         """Gradients in the basis ``root``, where A⁻¹ = root root'. Call it on one block.
 
-        The leverage is ``v'H_i v / v'g_i`` with ``v = A⁻¹ g_i``.
+        The leverage is ``v'H_i v / v'g_i`` with ``v = A⁻¹ g_i``. Its H_i is taken at ``anchor``,
+        where A was: a leverage near 1 would not survive even a tiny mismatch between the two.
         """
 
         def own_hessian_times(vector: Array, example: PyTree) -> Array:
-            return jax.jvp(lambda t: jax.grad(self.example_loss)(t, example), (theta,), (vector,))[
+            return jax.jvp(lambda t: jax.grad(self.example_loss)(t, example), (anchor,), (vector,))[
                 1
             ]
 

@@ -27,6 +27,10 @@ LINEAR_LOSSES = (losses.squared_error, losses.logistic, losses.poisson, losses.h
 MIN_RANGE = 200
 # Rows that are read to clear a column of that suspicion.
 SPOT_CHECK_ROWS = 16
+SWAMPED = (
+    "a column of data varies too little, next to its distance from zero, for float32. Centre it, "
+    "or use float64 by setting jax_enable_x64."
+)
 
 
 @jax.tree_util.register_dataclass
@@ -60,31 +64,23 @@ class Problem:
         classical = self.design.kind == "model" and self.built_in is losses.squared_error
         return classical or self.design.kind == "cluster"
 
-    def objective(self, theta: Array | None = None) -> Objective:
-        """Inside a kernel: the objective, made safe from whatever rows of weight zero hold.
-
-        Such rows are replaced by a real one. Given θ, those with a finite loss there are kept, so
-        that the derivative with respect to their weights is right.
-        """
+    def objective(self) -> Objective:
+        """Inside a kernel: the objective, with rows of weight zero as they were given."""
         penalty = self.penalty
         if penalty is not None and not callable(penalty):
             penalty = jax.tree_util.Partial(_ridge, penalty)
         kind = LinearObjective if self.built_in in LINEAR_LOSSES else Objective
-        weights = self.design.weights(self.n)
-        objective = kind.of(self.loss, self.params, self.data, weights, penalty)
-        if weights is None:
-            return objective
-        usable = weights > 0
-        if theta is not None:
-            usable |= jnp.abs(objective.losses(theta)) < jnp.finfo(theta.dtype).max ** 0.25
-        rows = jnp.where(usable, jnp.arange(self.n), jnp.argmax(weights))
-        return dataclasses.replace(objective.take(rows), weights=weights)
+        return kind.of(self.loss, self.params, self.data, self.design.weights(self.n), penalty)
 
     def checks(self) -> list[Check]:
         found = [
             *checks.finite(data=self._data_to_check(), params=self.params),
             *self.design.checks(),
         ]
+        if float_type() == np.float32:
+            vectors = [leaf for leaf in jax.tree.leaves(self.data) if leaf.size == self.n]
+            swamped = jnp.array([_swamped(vector.reshape(-1), 0) for vector in vectors], bool)
+            found.append(Check(swamped, Status.LOW_PRECISION, SWAMPED))
         if self.penalty is None:
             d, n = count_components(self.params), jnp.sum(self.design.counts(self.n))
             found.append(
@@ -163,19 +159,16 @@ def _refuse_rounded_columns(data: PyTree) -> None:
         rows = np.asarray(leaf)
         suspects = _swamped(rows[:SPOT_CHECK_ROWS], floor=-1)
         if suspects.any() and _swamped(rows[:, suspects], floor=1e-14).any():
-            raise NumericalError(
-                "a column of data varies too little, next to its distance from zero, for float32. "
-                "Centre it, or use float64 by setting jax_enable_x64.",
-                Status.LOW_PRECISION,
-            )
+            raise NumericalError(SWAMPED, Status.LOW_PRECISION)
 
 
 def _is_list_of_numbers(node: Any) -> bool:
     return type(node) is list and isinstance(node[0], int | float)
 
 
-def _swamped(rows: np.ndarray, floor: float) -> np.ndarray:
+def _swamped(rows: Any, floor: float) -> Any:
+    """Per column, whether its range is above ``floor`` times its size but lost in its rounding."""
     low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
     with np.errstate(invalid="ignore"):
-        spread, size = high - low, np.abs(high)
+        spread, size = high - low, abs(high)
     return (spread > floor * size) & (spread < MIN_RANGE * np.finfo(np.float32).eps * size)

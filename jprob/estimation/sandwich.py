@@ -13,7 +13,8 @@ from jprob.core.control import only_if
 from jprob.core.status import Check, Status
 from jprob.estimation.design import Design
 from jprob.estimation.meat import Meat, Terms, independent_meat, independent_sum, meat_of
-from jprob.estimation.objective import Objective, ratio
+from jprob.estimation.minimiser import Minimum
+from jprob.estimation.objective import Objective, generic_vector, ratio
 
 # Multiples of the factor's rounding error. Below the first, 1 - leverage is taken to be zero;
 # below the second, it is not zero but has too few digits to divide by.
@@ -24,31 +25,27 @@ NO_RESIDUALS = "the examples are too few: each fixes a parameter, and none is le
 
 
 def sandwich(
-    objective: Objective,
-    theta: Array,
-    root: Array,
-    design: Design,
-    *,
-    error: Array | float = 0.0,
-    onto: Array | None = None,
+    objective: Objective, minimum: Minimum, design: Design, *, onto: Array | None = None
 ) -> tuple[Meat, Array, list[Check]]:
-    """Ω for any design but "model", the effective dimension tr(A⁻¹ Σ g_i g_i'), and checks.
+    """Ω (that of HC0 for "model"), the effective dimension tr(A⁻¹ Σ g_i g_i'), and checks.
 
     Args:
         objective: The objective, with the design's weights.
-        theta: Its minimiser.
-        root: T, with A⁻¹ = T T'.
+        minimum: Its minimiser, with the factor T of A⁻¹ = T T'.
         design: The kind of covariance.
-        error: The relative rounding error of ``root``.
         onto: Orthonormal columns Q; if given, the result is Q'ΩQ.
     """
+    theta, root, anchor, report = minimum
     counts, importance = design.counts(objective.n), design.importance(objective.n)
     centre = mean_gradient(objective, theta, design) @ root
-    error = jnp.maximum(error, jnp.finfo(theta.dtype).eps)
+    error = jnp.maximum(report.error, jnp.finfo(theta.dtype).eps)
 
     def scores(block: Objective, rows: Any, lent: Array | None = None) -> Terms:
-        measure = block.scores if design.kind == "hc3" else block.projected_gradients
-        size, direction, leverage = measure(theta, root)
+        size, direction, leverage = (
+            block.scores(theta, root, anchor)
+            if design.kind == "hc3"
+            else block.projected_gradients(theta, root)
+        )
         room = jnp.where(counts[rows] > 0, 1 - jnp.maximum(importance[rows] * leverage, 0), 1)
         saturated = room < SATURATED * error
         if objective.penalty is not None and lent is None:
@@ -58,7 +55,9 @@ def sandwich(
         if lent is not None:
             factor = saturated * lent / jnp.sqrt(jnp.where(lengths > 0, lengths, 1))
         return Terms(
-            factor, direction if onto is None else direction @ onto, (size**2 * lengths, room)
+            factor,
+            direction if onto is None or lent is not None else direction @ onto,
+            (size**2 * lengths, room),
         )
 
     if design.kind in ("cluster", "hac"):
@@ -74,15 +73,25 @@ def sandwich(
         saturated = room < SATURATED * error
         typical = ratio(counts @ squares, counts @ jnp.where(saturated, 0, (1 - room) * room))
 
-        def lend(found: tuple[Array, Array]) -> tuple[Array, Array]:
+        def lend(_: object) -> tuple[Array, Array, Array]:
             lent = jnp.where(typical > 0, jnp.sqrt(jnp.where(typical > 0, typical, 1)), 0)
-            more = independent_sum(objective, design, lambda *block: scores(*block, lent))
-            return found[0] + more[0], found[1] + more[1]
+            more, lengths, _ = independent_sum(objective, design, lambda *b: scores(*b, lent))
+            share = 1 if onto is None else ratio(jnp.sum(onto * (more @ onto)), jnp.trace(more))
+            # A far outlier rounds to leverage 1 too, but other examples inform its direction.
+            direction = more @ generic_vector(len(more))
+            direction = root @ ratio(direction, jnp.linalg.norm(direction))
+            others = jnp.where(saturated, 0, jax.jvp(objective.losses, (theta,), (direction,))[1])
+            shared = counts @ (importance * others) ** 2 > (TOO_FEW_DIGITS * error) ** 2 * typical
+            return (
+                omega + (more if onto is None else onto.T @ more @ onto),
+                norms + lengths * share,
+                shared,
+            )
 
-        omega, norms = only_if(jnp.any(saturated), lend, (omega, norms))
+        omega, norms, shared = only_if(jnp.any(saturated), lend, (omega, norms, jnp.array(False)))
         problems = [
             Check(jnp.all(saturated | (counts == 0)), Status.NO_SOLUTION, NO_RESIDUALS),
-            *_leverage_checks(room, saturated, squares > EXACT_FIT * typical, error),
+            *_leverage_checks(room, saturated & ~shared, squares > EXACT_FIT * typical, error),
         ]
     return independent_meat(omega, norms, counts), counts @ squares, problems
 

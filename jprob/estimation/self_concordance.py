@@ -128,7 +128,7 @@ def _constant(x: Array, multiple: float) -> tuple[Array, list[Check]]:
 def _certificate(problem: Problem, constant: Array | None) -> tuple[Certificate, list[Check]]:
     theta = flatten(problem.params)
     require_dense(len(theta))
-    objective = problem.objective(theta)
+    objective = problem.objective().without_padding(theta)
     rough = measure_curvature(*jax.lax.stop_gradient((objective, theta)))
     # Factoring again in the first factor's basis carries the derivatives.
     correction = jnp.linalg.cholesky(objective.hessian(theta, rough.root))
