@@ -1,4 +1,4 @@
-"""``python -m experiments.calibration.estimation [PART ...]``: coverage and level of wrong models."""
+"""``python -m experiments.calibration.estimation [PART ...]``: coverage and level when wrong."""
 
 import argparse
 from typing import Any

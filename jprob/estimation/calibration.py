@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.quantiles import chi2_upper_quantile, f_log_tail, f_upper_quantile
-from jprob.estimation.objective import ratio
 from jprob.estimation.meat import Meat
+from jprob.estimation.objective import ratio
 
 
 def calibrated_quantile(meat: Meat, log_tail: Array) -> Array:

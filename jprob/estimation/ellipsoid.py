@@ -64,7 +64,7 @@ class ConfidenceSet(Result):
         return jnp.exp(self.log_volume)
 
     def bounds(self) -> tuple[PyTree, PyTree]:
-        """The projections on the axes: lower and upper ends that hold for all components at once."""
+        """The projections on the axes: lower and upper ends that all hold at once."""
         return _bounds(require_single(self))
 
     def project(self, components: Component | Sequence[Component]) -> "ConfidenceSet":

@@ -42,8 +42,9 @@ class Diagnosis(NamedTuple):
         messages = {
             Fault.SEPARATED: "no finite estimate exists: the loss keeps falling along {0}, as when "
             "a predictor separates the classes. Drop it or pass penalty=.",
-            Fault.COLLINEAR: "the parameters are not identified: the loss is flat along a direction "
-            "that involves {0}, as when columns are collinear. Drop one or pass penalty=.",
+            Fault.COLLINEAR: "the parameters are not identified: the loss is flat along a "
+            "direction that involves {0}, as when columns are collinear. Drop one or pass "
+            "penalty=.",
             Fault.SADDLE: "the point reached is not a minimum: the loss curves down along a "
             "direction that involves {0}. Start from other parameters.",
         }

@@ -15,12 +15,12 @@ from jprob.core.pytrees import Loss, PyTree, count_components, flatten, unflatte
 from jprob.core.status import Check, Status
 from jprob.estimation.estimates import standard_errors
 from jprob.estimation.lbfgs import lbfgs
+from jprob.estimation.meat import Meat
 from jprob.estimation.minimiser import DEFAULT_MAX_ITER, minimise
 from jprob.estimation.objective import Objective
 from jprob.estimation.problem import Penalty, Problem, as_problem
 from jprob.estimation.results import FitResult
 from jprob.estimation.sandwich import sandwich
-from jprob.estimation.meat import Meat
 
 # Past this many parameters, L-BFGS is cheaper than the Hessians that it saves.
 LBFGS_ABOVE = 500
@@ -133,7 +133,8 @@ def infer(
     The other arguments are those of :func:`fit`.
 
     Example:
-        >>> result = jprob.infer(lambda mean, y: (y - mean) ** 2, 2.5, [0, 1, 2, 7], covariance="hc0")
+        >>> loss = lambda mean, y: (y - mean) ** 2
+        >>> result = jprob.infer(loss, 2.5, [0, 1, 2, 7], covariance="hc0")
         >>> round(float(result.stderr), 4)
         1.3463
     """

@@ -1,4 +1,4 @@
-"""The minimiser of an objective and a random sketch of its inverse Hessian, with no d × d matrix."""
+"""An objective's minimiser and a random sketch of its inverse Hessian, with no d × d matrix."""
 
 import functools
 from typing import Any, NamedTuple

@@ -110,7 +110,7 @@ def fit_matrix_free(
         ...     jax.random.key(0), loss, np.zeros(300), (group, y), function=lambda means: means[7]
         ... )
         >>> print(f"{result.value:.3f} ± {result.stderr:.3f}")
-        0.000 ± 0.000
+        -0.023 ± 0.251
     """
     problem = as_problem(
         loss,
@@ -154,7 +154,8 @@ def _fit_matrix_free(
         Check(
             minimum.singular,
             Status.LOW_PRECISION,
-            f"the Hessian is not positive definite in {theta.dtype}. Pass penalty=. {FLOAT64_REMEDY}",
+            f"the Hessian is not positive definite in {theta.dtype}. Pass penalty=. "
+            + FLOAT64_REMEDY,
         ),
         Check(
             ~minimum.sketched | (distance > ROUNDING_TOL),

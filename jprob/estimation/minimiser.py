@@ -10,10 +10,10 @@ from jax import Array
 
 from jprob.core.pytrees import component_names
 from jprob.core.status import Check, Status
-from jprob.estimation.existence import Diagnosis, diagnose
-from jprob.estimation.newton import Iterate, newton
 from jprob.estimation.curvature import Curvature
+from jprob.estimation.existence import Diagnosis, diagnose
 from jprob.estimation.linear import LinearObjective
+from jprob.estimation.newton import Iterate, newton
 from jprob.estimation.objective import Objective, ratio
 
 DEFAULT_MAX_ITER = 500

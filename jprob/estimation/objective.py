@@ -38,7 +38,7 @@ class Objective:
     data: PyTree
     weights: Array | None
     penalty: Callable[[PyTree], Array] | None
-    structure: Any = static_field()
+    structure: Any = dataclasses.field(metadata={"static": True})
     shapes: tuple[jax.ShapeDtypeStruct, ...] = static_field()
 
     @classmethod

@@ -92,7 +92,7 @@ class FitResult(Result):
     def confidence_interval(
         self, confidence_level: float = 0.95, *, function: Callable[[PyTree], PyTree] | None = None
     ) -> tuple[PyTree, PyTree]:
-        """The lower and upper ends for each parameter, or for each output of ``function(params)``."""
+        """The lower and upper ends for each parameter, or each output of ``function(params)``."""
         if function is not None:
             return self.delta_method(function).confidence_interval(confidence_level)
         return interval(self.params, self.stderr, self.df, confidence_level)
@@ -109,7 +109,9 @@ class FitResult(Result):
         key: Array | None = None,
         n_resamples: int = 9999,
     ) -> ConfidenceSet:
-        r"""A joint set for all parameters, :math:`(\theta - \hat\theta)^\top A (\theta - \hat\theta) \le r^2`.
+        r"""A joint set for all parameters.
+
+        .. math:: \{\theta : (\theta - \hat\theta)^\top A (\theta - \hat\theta) \le r^2\}
 
         The shape is that of Liu and Harchaoui's "Confidence sets under generalized
         self-concordance". Coverage is asymptotic, with a small-sample correction by default.

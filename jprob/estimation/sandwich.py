@@ -111,7 +111,7 @@ def _leverage_checks(
             lone,
             Status.NO_SOLUTION,
             "example {0:.0f} alone gives the loss its curvature in some direction, so HC3 is "
-            'infinite. Use a smoother loss, such as huber with a larger delta, or covariance="hc0".',
+            'infinite. Use a smoother loss, such as huber with a larger delta, or "hc0".',
             (jnp.argmax(lone),),
         ),
         Check(
