@@ -2,6 +2,8 @@
 
 import functools
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -50,7 +52,25 @@ def scaling() -> None:
         print_row(n, duration(seconds), f"{seconds / n * 1e6:.1f} µs", f"{memory:.0f} MiB")
 
 
-PARTS = {part.__name__: part for part in (baseline, calls, scaling)}
+def others() -> None:
+    def loss(mean: jax.Array, row: jax.Array) -> jax.Array:
+        return ((row - mean) ** 2).sum()
+
+    noise = centred_scores(100_000, 5)
+    stepped = noise + 0.3 * (np.arange(len(noise)) // 20_000 % 2)[:, None]
+    state = jprob.monitor_init(loss, np.zeros(5), noise[:500])
+    follow = jax.jit(functools.partial(jax.lax.scan, jprob.monitor_update))
+    jobs: dict[str, Callable[[], Any]] = {
+        "find_changes, 4 changes": lambda: jprob.find_changes(KEY, loss, np.zeros(5), stepped),
+        "monitor_update under scan, all rows": lambda: follow(state, noise),
+        "monitor_update, one eager step": lambda: jprob.monitor_update(state, noise[0]),
+    }
+    print_header("n = 100000, d = 5", ["", "first call", "warm"])
+    for name, job in jobs.items():
+        print_row(name, duration(time_once(job)[0]), duration(time_warm(job)[0]))
+
+
+PARTS = {part.__name__: part for part in (baseline, calls, scaling, others)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

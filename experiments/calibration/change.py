@@ -147,7 +147,7 @@ def blocks() -> None:
     report("False alarms on autocorrelated scores, n = 1000, d = 2", trial, settings, 1000)
 
 
-PARTS = {part.__name__: part for part in (level, power, online, nuisance, several, blocks)}
+PARTS = {part.__name__: part for part in (level, online, nuisance, power, several, blocks)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

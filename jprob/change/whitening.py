@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jprob.core.columns import NOISE_ROUNDINGS, power_or_zero, principal_axes
+from jprob.core.columns import NOISE_ROUNDINGS, eigen, power_or_zero, principal_axes
 from jprob.core.status import Check, Status
 
 
@@ -66,7 +66,7 @@ def in_chunks(rows: Array, size: int) -> Array:
 
 def inverse_root(gram: Array, floor: Array | float = 0.0) -> tuple[Array, Array]:
     """W with ``W W'`` the pseudo-inverse of a well-scaled matrix, and its rank; both constants."""
-    eigenvalues, axes = jnp.linalg.eigh(jnp.nan_to_num(jax.lax.stop_gradient(gram)))
+    eigenvalues, axes = eigen(gram)
     noise = NOISE_ROUNDINGS * jnp.finfo(gram.dtype).eps * jnp.max(jnp.abs(eigenvalues))
     real = eigenvalues > jnp.maximum(noise, floor)
     return axes * power_or_zero(eigenvalues * real, -0.5), jnp.sum(real)

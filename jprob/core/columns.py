@@ -3,11 +3,14 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 # A spread below this many roundings of a column's own size is no spread.
 CONSTANT_ROUNDINGS = 4
 # Singular values below this many roundings of the largest are rounding noise.
 NOISE_ROUNDINGS = 100
+# Up to this condition number x'x is accurate enough, and much cheaper than a QR factorisation.
+MAX_GRAM_CONDITION = 300
 
 
 def column_scales(x: Array, shares: Array) -> tuple[Array, Array]:
@@ -39,15 +42,39 @@ def standardised(x: Array, shares: Array | None = None) -> Array:
 def principal_axes(x: Array) -> tuple[Array, Array]:
     """The eigenvalues of ``x'x``, 0 where they are noise, and its eigenvectors as columns.
 
-    Forming ``x'x`` would lose half the digits, and with them nearly collinear directions. The
-    result is a constant to differentiation.
+    Nearly collinear directions, which forming ``x'x`` would lose, are kept. The result is a
+    constant to differentiation.
     """
-    triangle = jnp.linalg.qr(jax.lax.stop_gradient(x), mode="r")
-    _, singular, axes = jnp.linalg.svd(jnp.nan_to_num(triangle), full_matrices=False)
+    singular, axes = _singular_axes(jax.lax.stop_gradient(x))
     real = singular > NOISE_ROUNDINGS * jnp.finfo(x.dtype).eps * singular[0]
     return jnp.where(real, singular**2, 0), axes.T
+
+
+def eigen(matrix: Array) -> tuple[Array, Array]:
+    """A symmetric matrix's ascending eigenvalues and its eigenvectors, both constants."""
+    return _eigen(jax.lax.stop_gradient(matrix))
 
 
 def power_or_zero(values: Array, exponent: float) -> Array:
     """``values ** exponent`` where they are positive and 0 elsewhere, as in a pseudo-inverse."""
     return jnp.where(values > 0, jnp.where(values > 0, values, 1) ** exponent, 0)
+
+
+# Under vmap these two take one matrix at a time. On a CPU, jaxlib 0.10 spreads a costly batch over
+# the thread pool and waits for it there, so two such batches at once deadlock a pool of two.
+@sequential_vmap
+def _singular_axes(x: Array) -> tuple[Array, Array]:
+    def by_qr() -> tuple[Array, Array]:
+        triangle = jnp.nan_to_num(jnp.linalg.qr(x, mode="r"))
+        return tuple(jnp.linalg.svd(triangle, full_matrices=False)[1:])
+
+    if len(x) <= x.shape[1]:
+        return by_qr()
+    values, axes = jnp.linalg.eigh(jnp.nan_to_num(jnp.matmul(x.T, x, precision="highest")))
+    sound = values[0] * MAX_GRAM_CONDITION > values[-1]
+    return jax.lax.cond(sound, lambda: (jnp.sqrt(values[::-1]), axes.T[::-1]), by_qr)
+
+
+@sequential_vmap
+def _eigen(matrix: Array) -> tuple[Array, Array]:
+    return tuple(jnp.linalg.eigh(jnp.nan_to_num(matrix)))

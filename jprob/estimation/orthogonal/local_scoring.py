@@ -37,7 +37,7 @@ N_HALVINGS = 30
 
 
 class Scoring(NamedTuple):
-    """The iteration's state; ``change`` is infinite after a step that was shortened or collapsed."""
+    """The iteration's state; ``change`` is infinite after a step that was cut or collapsed."""
 
     theta: Array
     u: Array

@@ -8,7 +8,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jprob.core.blocks import map_blocks, sum_blocks
-from jprob.core.columns import column_scales, power_or_zero
+from jprob.core.columns import column_scales, eigen, power_or_zero
 from jprob.core.intake import probabilities
 from jprob.core.memory import require_fit
 from jprob.core.results import static_field
@@ -81,7 +81,7 @@ def _fit(
         return weighted @ values, weighted @ block[1]
 
     gram, moments = sum_blocks(products, (z, targets, shares), BLOCK_ROWS)
-    eigenvalues, axes = jnp.linalg.eigh(jnp.nan_to_num(jax.lax.stop_gradient(gram)))
+    eigenvalues, axes = eigen(gram)
     spectrum = jnp.maximum(eigenvalues, jnp.finfo(z.dtype).eps * eigenvalues[-1]), axes
     if penalty is None:
         penalties = leave_one_out_penalties(centred, z, targets, shares, spectrum)
