@@ -129,7 +129,7 @@ def nuisance() -> None:
             ),
         }
 
-    report("Alarms when this changes at row 300 of 1000", trial, tuple(settings), 600)
+    report("Alarms when this changes at row 300 of 1000", trial, tuple(settings), 1000)
 
 
 def blocks() -> None:

@@ -20,8 +20,8 @@ from jprob.core.status import Check, Status, voided
 from jprob.estimation.orthogonal import OrthogonalResult
 from jprob.estimation.orthogonal.defect import probes
 
-# A needless segment costs only a little precision, while a missed one can cost a false alarm.
-NUISANCE_LEVEL = 0.05
+# Each needless segment adds to the false alarms, while changes too small for this level do little.
+NUISANCE_LEVEL = 0.01
 NUISANCE_RESAMPLES = 199
 # The shortest window in the search for nuisance changes, as a share of the rows.
 NUISANCE_WINDOWS = 64

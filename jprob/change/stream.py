@@ -14,6 +14,7 @@ from jprob.change.watching import as_watched
 from jprob.core.functions import as_function
 from jprob.core.intake import as_array, as_numbers
 from jprob.core.pytrees import PyTree, as_model, as_parameters, flatten, one_example, unflatten
+from jprob.estimation.problem import _refuse_rounded_columns
 
 # A model's carry, and its derivative in each watched parameter; ``None`` without memory.
 Memory = tuple[PyTree, PyTree] | None
@@ -54,7 +55,9 @@ def as_stream_model(
             raise ValueError("with carry=, loss(params, carry, example) must return (carry, loss).")
         return output[0], jnp.reshape(output[1], ())
 
-    _, params, data, n = as_model(lambda p, example: step(p, carry, example)[1], params, data)
+    given = data
+    _, params, data, n = as_model(lambda p, example: step(p, carry, example)[1], params, given)
+    _refuse_rounded_columns(given)
     function = as_function("loss", step, params, carry, one_example(data), source=loss)
     return Model(function, params, as_watched(watch, params)), data, n, carry
 

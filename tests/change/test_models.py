@@ -146,8 +146,16 @@ def test_a_change_in_both_nuisance_functions_raises_no_alarm_but_one_in_the_effe
 
     assert jprob.change_test_from_scores(KEY, fit_for(0.5)().scores).pvalue < 0.01
     assert jprob.change_test_with_nuisance(KEY, fit_for(0.5), x).pvalue > 0.05
-    result = jprob.change_test_with_nuisance(KEY, fit_for(0.5 + 0.6 * (np.arange(n) >= 600)), x)
+    traced = jax.jit(lambda effect: jprob.change_test_with_nuisance(KEY, fit_for(effect), x))
+    assert traced(np.full(n, np.nan)).status == jprob.Status.BAD_INPUT
+    result = traced(0.5 + 0.6 * (np.arange(n) >= 600))
     assert result.pvalue < 0.01
     assert abs(result.location - 600) < 40
     with pytest.raises(ValueError, match="fit must be a function"):
         jprob.change_test_with_nuisance(KEY, fit_for(0.5)(), x)
+
+
+def test_data_that_float32_would_flatten_is_refused():
+    y = 1e9 + (np.arange(60) >= 23)
+    with pytest.raises(jprob.NumericalError, match="float32"):
+        jprob.change_test(KEY, lambda mean, y: (y - mean) ** 2, y.mean(), y)

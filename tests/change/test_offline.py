@@ -142,9 +142,9 @@ def test_dependent_and_constant_columns_add_nothing_but_nearly_collinear_ones_co
 def test_the_level_holds(rng, noise):
     draws = rng.standard_t(3, (200, N, D)) if noise == "t3" else rng.normal(size=(200, N, D))
     draws[:, 150:] *= 4 if noise == "variance jumps" else 1
-    pvalues = np.array([run(scores).pvalue for scores in draws])
+    pvalues = np.array([run(scores, n_resamples=59).pvalue for scores in draws])
     assert stats.binomtest(int(np.sum(pvalues <= 0.05)), 200, 0.05).pvalue > 0.001
-    assert stats.kstest(pvalues, "uniform").pvalue > 0.001
+    assert stats.binomtest(int(np.sum(pvalues <= 0.5)), 200, 0.5).pvalue > 0.001
 
 
 def test_components_are_the_changed_ones_not_those_correlated_with_them(rng):

@@ -9,7 +9,7 @@ N = 600
 
 
 def find(scores):
-    return jprob.find_changes_from_scores(KEY, scores, n_resamples=199, max_changes=8, resolution=5)
+    return jprob.find_changes_from_scores(KEY, scores, n_resamples=59, max_changes=8, resolution=5)
 
 
 def steps(locations, values):

@@ -173,7 +173,10 @@ def _as_labels(
     labels = value if traced else np.asarray(value)
     if labels.shape[-1:] != (n,) or labels.ndim > 1 + stacked:
         raise ValueError(f"{name} must have one label per row, shape ({n},), got {labels.shape}.")
-    if traced:
+    if traced and name == "clusters":
+        codes = jnp.unique(labels, return_inverse=True, size=n)[1]
+        codes, count = jnp.where(jnp.isnan(labels), -1, codes).astype(jnp.int32), n
+    elif traced:
         codes = jnp.where(labels == jnp.round(labels), labels, -1).astype(jnp.int32)
         count = as_count(f"n_{name}", DEFAULT_LABEL_CAP if cap is None else cap)
     else:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.columns import NOISE_ROUNDINGS, power_or_zero
+from jprob.core.memory import require_fit
 from jprob.core.pytrees import PyTree, flatten, unflatten
 from jprob.core.status import Check, Status
 from jprob.estimation.orthogonal.model import (
@@ -64,6 +65,7 @@ def local_scoring(
         n_steps: The most calls of ``regress``.
     """
     n, theta = len(jax.tree.leaves(data)[0]), flatten(params)
+    require_fit(f"the Hessians of {len(theta)} parameters", 8 * n * len(theta) ** 2, "Fit fewer")
     first = Scoring(
         theta, jnp.full(n, start), jnp.zeros((n, len(theta))), jnp.array(jnp.inf, float)
     )

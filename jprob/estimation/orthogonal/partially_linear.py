@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jprob.core.checks import finite
@@ -107,14 +108,12 @@ def partially_linear(
     )
     outcome = as_points("y", y, centre=learner.ignores_shifts)
     treatments = as_points("d", d, centre=learner.ignores_shifts)
-    # What centring took from y and d belongs to the nuisance.
-    origins = as_points("y", y[:1]) - outcome[:1], as_points("d", d[:1]) - treatments[:1]
     result = _partially_linear(
         key,
         outcome,
         treatments,
         x,
-        origins,
+        (_origin(y, outcome), _origin(d, treatments)),
         learner,
         splitting,
         as_min_unexplained(min_unexplained, learner),
@@ -157,7 +156,7 @@ def _partially_linear(
     y: Array,
     d: Array,
     x: Array,
-    origins: tuple[Array, Array],
+    origins: tuple[Any, Any],
     learner: Learner,
     splitting: Splitting,
     min_unexplained: float,
@@ -185,7 +184,7 @@ def _partially_linear(
             influence=scores @ inverse.T * unit,
             scores=scores / unit**power,
             nuisance_scores=jnp.column_stack([u, d - fitted[:, 1:]]),
-            nuisance=fitted[:, 0] + origins[0][0, 0] - (fitted[:, 1:] + origins[1]) @ theta,
+            nuisance=fitted[:, 0] + origins[0][0] - (fitted[:, 1:] + origins[1]) @ theta,
         )
         return fit, fitted, v.T @ v / n, strength
 
@@ -196,6 +195,13 @@ def _partially_linear(
     if power > 1:
         checks.append(_non_gaussian(jnp.min(strength), power))
     return pooled(fits, splitting.clusters, d[0, 0] if scalar else d[0]), checks
+
+
+def _origin(given: Any, centred: Array) -> np.ndarray:
+    """What centring on the host took from each column; it belongs to the nuisance."""
+    if not isinstance(given, np.ndarray):
+        return np.zeros(centred.shape[1], centred.dtype)
+    return (np.nan_to_num(given[0]) - np.nan_to_num(centred[0])).astype(centred.dtype)
 
 
 def _instruments(v: Array, power: int) -> tuple[Array, Array]:

@@ -1,5 +1,3 @@
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,14 +41,6 @@ def monitored(x, y, params):
     return jprob.monitor_update(state, (params, 2.0))[1].statistic
 
 
-def with_nuisance(x, y, _):
-    learner, d = jprob.learners.ridge(penalty=0.0), np.cos(np.arange(N))
-    fit = functools.partial(jprob.partially_linear, KEY, y, d, x, learner=learner, folds=2)
-    return jprob.change_test_with_nuisance(
-        KEY, fit, x, max_changes=1, statistic="linear", **FEW
-    ).path
-
-
 SHORT = {"one row per example": changing([1], lambda y: y[1:])}
 CASES = [
     Case(
@@ -62,9 +52,9 @@ CASES = [
     Case("change_test", from_loss, regression, order=1, bad_inputs=SHORT),
     Case("find_changes", several, regression, order=0, invariances={"units": rescaled(1, 2)}),
     Case("monitor_update", monitored, regression, order=1, bad_inputs=SHORT),
-    Case("change_test_with_nuisance", with_nuisance, regression, order=0),
 ]
 EXEMPT = {
+    "change_test_with_nuisance": "only chains functions that have rows; its own test traces it",
     "monitor_init": "runs inside the row of monitor_update",
     "find_changes_from_scores": "is the kernel of find_changes with the intake of the score test",
 }
