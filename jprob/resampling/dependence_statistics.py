@@ -1,19 +1,18 @@
 """Dependence statistics of permuted pairs; what a permutation leaves unchanged is done once."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jprob.core.blocks import map_blocks
-from jprob.core.memory import how_many_fit
 from jprob.core.stopping import Stopping
 from jprob.dependence import dense
 from jprob.dependence.gram import Gram, centred_rows
 from jprob.dependence.variable import Variable
 from jprob.resampling.engine import Statistics
+from jprob.resampling.one_by_one import SOLVE_ENTRIES, in_turns
 
 # Sums of n² rounded products differ by up to this many ulps when only their order changes.
 ROUNDING_ULPS = 16
@@ -21,8 +20,6 @@ ROUNDING_ULPS = 16
 N_STRIPS = 4
 # Matrix entries gathered per turn, over several permutations: about what a cache holds.
 GATHER_ENTRIES = 2**22
-# Small tensor solves share a turn, which spreads the loop's overhead.
-SOLVE_ENTRIES = 2**17
 
 
 def covariance_statistics(grams: Sequence[tuple[Gram, Gram]]) -> Statistics:
@@ -46,11 +43,11 @@ def covariance_statistics(grams: Sequence[tuple[Gram, Gram]]) -> Statistics:
 
     def evaluate(orders: Array) -> tuple[Array, Array]:
         def of_matrices(pair: tuple[Array, Array]) -> Array:
-            return _in_turns(lambda order: one(*pair, order), orders, GATHER_ENTRIES, 1)
+            return in_turns(lambda order: one(*pair, order), orders, GATHER_ENTRIES, 1)
 
         return jax.lax.map(of_matrices, (weights, right)).T, errors[None, :]
 
-    return Statistics(evaluate, len(grams))
+    return Statistics(evaluate, len(grams), n)
 
 
 def etic_statistics(x: Variable, y: Variable, scales: Array, stopping: Stopping) -> Statistics:
@@ -73,39 +70,14 @@ def etic_statistics(x: Variable, y: Variable, scales: Array, stopping: Stopping)
 
     def evaluate(orders: Array) -> tuple[Array, Array]:
         def at_scale(pair: tuple[dense.Side, ...]) -> tuple[Array, Array]:
-            return _in_turns(
+            return in_turns(
                 lambda order: one(*pair, order), orders, SOLVE_ENTRIES, dense.DENSE_MATRICES
             )
 
         values, errors = jax.lax.map(at_scale, all_sides)
         return values.T, errors.T
 
-    return Statistics(evaluate, 2 * len(scales))
-
-
-def function_statistics(
-    function: Callable[[Array, Array], Array], x: Array, y: Array
-) -> Statistics:
-    """A user's statistic, or vector of statistics, of ``x`` and the permuted ``y``."""
-
-    def one(order: Array) -> Array:
-        return jnp.ravel(jnp.asarray(function(x, y[order]), x.dtype))
-
-    def evaluate(orders: Array) -> tuple[Array, Array]:
-        values = _in_turns(one, orders, SOLVE_ENTRIES, dense.DENSE_MATRICES)
-        size = jnp.max(jnp.abs(values), axis=0, keepdims=True)
-        return values, ROUNDING_ULPS * jnp.finfo(values.dtype).eps * size
-
-    return Statistics(evaluate, y.size)
-
-
-def _in_turns(function: Callable, orders: Array, entries: int, n_matrices: int) -> Array:
-    """Apply a function to each permutation, as many at once as make up ``entries`` of n × n."""
-    size = orders.shape[1] ** 2
-    lanes = how_many_fit(n_matrices * size, max(entries // size, 1))
-    if lanes == 1:
-        return jax.lax.map(jax.checkpoint(function, prevent_cse=False), orders)
-    return map_blocks(jax.vmap(function), orders, lanes)
+    return Statistics(evaluate, 2 * len(scales), len(x.points))
 
 
 def _take(matrix: Array, numbers: Array, *, axis: int) -> Array:

@@ -11,25 +11,31 @@ from jprob.core import checks
 from jprob.core.functions import as_function
 from jprob.core.intake import ArrayLike, as_array, as_paired
 from jprob.core.kernel import kernel
-from jprob.core.memory import require_fit
-from jprob.core.options import as_choice, as_count, as_key
+from jprob.core.medians import median_scale
+from jprob.core.memory import fits, require_fit
+from jprob.core.options import as_choice, as_key
 from jprob.core.status import Check, Status
 from jprob.core.stopping import as_stopping
 from jprob.core.units import standardised
 from jprob.dependence.dense import DENSE_MATRICES
-from jprob.dependence.gram import Gram, gaussian_gram
+from jprob.dependence.gram import Gram
 from jprob.dependence.variable import as_variable
+from jprob.resampling.binned_covariances import DEFAULT_BINS, binned_covariance_statistics
 from jprob.resampling.dependence_statistics import (
     covariance_statistics,
     etic_statistics,
-    function_statistics,
 )
 from jprob.resampling.engine import (
     DEFAULT_RESAMPLES,
+    MAX_UNBINNED_ROWS,
+    Effort,
     PermutationTestResult,
     Statistics,
+    as_effort,
     permutation_test,
 )
+from jprob.resampling.kernels import Kernels
+from jprob.resampling.one_by_one import function_statistics
 
 # Multiples of the median. Those of "auto" had the most power per second in the calibration study.
 DEFAULT_SCALES = {"auto": (0.25, 4.0), "hsic": (0.25, 1.0, 4.0), "etic": (0.25, 1.0, 4.0)}
@@ -47,6 +53,8 @@ def independence_test(
     statistic: str | Callable[[Array, Array], Any] = "auto",
     scales: ArrayLike | None = None,
     n_resamples: int = DEFAULT_RESAMPLES,
+    n_bins: int | None = None,
+    stop_after: int | None = None,
 ) -> PermutationTestResult:
     r"""Test whether two variables are independent, by permuting the rows of ``y``.
 
@@ -67,6 +75,11 @@ def independence_test(
             plain test, several to pool, or rows of (multiple for x, multiple for y). "etic" and
             "hsic" default to 1/4, 1 and 4.
         n_resamples: The number of permutations, B.
+        n_bins: For HSIC and dCov, permute this many bins of rows, rounded down to a multiple of
+            8, so that all resamples together cost about one statistic. By default, 32 above 2000
+            pairs; ``n`` permutes single rows.
+        stop_after: Stop once this many resamples are as large as the observed statistic; 20 is
+            usual. The p-value stays valid, and a large one is found far sooner.
 
     Example:
         >>> x = np.linspace(-1, 1, 30)
@@ -78,16 +91,13 @@ def independence_test(
     name = as_choice("statistic", statistic, ("auto", "etic", "hsic", "dcov")) if named else None
     x, y = as_paired(x, y, centre=(named, named))
     scales = _as_scales(scales, name)
-    if named:
-        n_matrices = MATRICES_PER_SCALE * (1 if scales is None else len(scales))
-        n_matrices += DENSE_MATRICES if name == "etic" else 0
-        require_fit("independence_test", n_matrices * len(x) ** 2, "Use fewer pairs")
+    effort = as_effort(n_resamples, stop_after, n_bins)
+    effort = effort._replace(n_bins=_choose_bins(effort.n_bins, name, len(x), scales))
     function = None if named else as_function("statistic", statistic, x, y)
-    n_resamples = as_count("n_resamples", n_resamples)
-    return _independence_test(key, x, y, scales, function, name=name, n_resamples=n_resamples)
+    return _independence_test(key, x, y, scales, function, name=name, effort=effort)
 
 
-@kernel("independence_test", static=["name", "n_resamples"])
+@kernel("independence_test", static=["name", "effort"])
 def _independence_test(
     key: Array,
     x: Array,
@@ -96,63 +106,83 @@ def _independence_test(
     function: Any,
     *,
     name: str | None,
-    n_resamples: int,
+    effort: Effort,
 ) -> tuple[PermutationTestResult, list[Check]]:
-    undefined = None
     if name is None:
-        statistics = function_statistics(function, x, y)
-    elif scales is None:
-        statistics = _distance_statistics(x, y)
+        statistics = function_statistics(lambda order: function(x, y[order]), len(y), y.size)
     elif name == "etic":
-        statistics = _etic_statistics(x, y, _per_variable(scales))
-        undefined = Check(
-            True,
-            Status.NOT_CONVERGED,
-            "ETIC did not converge on the data or on a resample. Use larger scales, set "
-            'jax_enable_x64, or use statistic="hsic", which outliers do not trouble.',
-        )
+        statistics = _etic_statistics(x, y, _per_variable(scales, name))
     else:
-        statistics = _hsic_statistics(x, y, _per_variable(scales))
-    result, failures = permutation_test(key, statistics, len(x), n_resamples, undefined=undefined)
+        binning_key, key = jax.random.split(key)
+        statistics = _covariance_statistics(binning_key, x, y, scales, name, effort.n_bins)
+    result, failures = permutation_test(key, statistics, effort)
     return result, checks.finite(x=x, y=y) + checks.positive(scales=scales) + failures
 
 
-def _distance_statistics(x: Array, y: Array) -> Statistics:
-    (x, x_unit), (y, y_unit) = standardised(x), standardised(y)
-    plain = covariance_statistics([(Gram(x), Gram(y))])
-
-    def in_units(orders: Array) -> tuple[Array, Array]:
-        values, errors = plain.evaluate(orders)
-        return values * x_unit * y_unit, errors * x_unit * y_unit
-
-    return plain._replace(evaluate=in_units)
-
-
-def _hsic_statistics(x: Array, y: Array, scales: Array) -> Statistics:
-    (x, x_median), (y, y_median) = gaussian_gram(x, None), gaussian_gram(y, None)
-    return covariance_statistics(
-        [(Gram(x, for_x * x_median), Gram(y, for_y * y_median)) for for_x, for_y in scales]
+def _choose_bins(n_bins: int | None, name: str | None, n: int, scales: Array | None) -> int | None:
+    """The number of bins, or ``None`` to permute single rows, if that fits in memory."""
+    if n_bins is not None and name in (None, "etic"):
+        raise ValueError('independence_test: only "auto", "hsic" and "dcov" take n_bins.')
+    if name is None:
+        return None
+    n_floats = (
+        MATRICES_PER_SCALE * len(DEFAULT_SCALES.get(name, [1]) if scales is None else scales) * n**2
     )
+    if name == "etic":
+        require_fit("independence_test", n_floats + DENSE_MATRICES * n**2, "Use fewer pairs")
+        return None
+    if n_bins is None and (n > MAX_UNBINNED_ROWS or not fits(n_floats)):
+        n_bins = DEFAULT_BINS
+    if n_bins is not None and n_bins < n:
+        return n_bins
+    require_fit("independence_test", n_floats, "Use fewer n_bins")
+    return None
+
+
+def _covariance_statistics(
+    key: Array, x: Array, y: Array, scales: Array | None, name: str, n_bins: int | None
+) -> Statistics:
+    (x, x_unit), (y, y_unit) = standardised(x), standardised(y)
+    if name == "dcov":
+        grams, kernels = [(Gram(x), Gram(y))], [Kernels(energy=True)] * 2
+    else:
+        medians, multiples = (median_scale(x), median_scale(y)), _per_variable(scales, name)
+        grams = [(Gram(x, a * medians[0]), Gram(y, b * medians[1])) for a, b in multiples]
+        kernels = [
+            Kernels.at_multiples(DEFAULT_SCALES[name] if scales is None else own, median)
+            for own, median in zip(multiples.T, medians, strict=True)
+        ]
+    if n_bins is None:
+        statistics = covariance_statistics(grams)
+    else:
+        statistics = binned_covariance_statistics(key, kernels[0], kernels[1], x, y, n_bins)
+    return statistics._replace(units=(x_unit, y_unit) if name == "dcov" else ())
 
 
 def _etic_statistics(x: Array, y: Array, scales: Array) -> Statistics:
     x, y, scales = jax.lax.stop_gradient((x, y, scales))
     x_variable, y_variable = (as_variable(z, None, None, jnp.ones(())) for z in (x, y))
     stopping = jax.tree.map(jnp.asarray, as_stopping(ETIC_TOL))
-    return etic_statistics(x_variable, y_variable, scales, stopping)
+    message = (
+        "ETIC did not converge on the data or on a resample. Use larger scales, set "
+        'jax_enable_x64, or use statistic="hsic", which outliers do not trouble.'
+    )
+    statistics = etic_statistics(x_variable, y_variable, scales, stopping)
+    return statistics._replace(undefined=(Status.NOT_CONVERGED, message))
 
 
-def _per_variable(scales: Array) -> Array:
+def _per_variable(scales: Array | None, name: str) -> Array:
+    scales = jnp.array(DEFAULT_SCALES[name])[:, None] if scales is None else scales
     return jnp.broadcast_to(scales, (len(scales), 2))
 
 
 def _as_scales(scales: ArrayLike | None, name: str | None) -> Array | None:
     """An array with one row per scale, and one column or one for each variable."""
-    if name not in DEFAULT_SCALES:
-        if scales is not None:
-            raise ValueError('independence_test: only "auto", "etic" and "hsic" take scales.')
+    if scales is None:
         return None
-    scales = as_array("scales", DEFAULT_SCALES[name] if scales is None else scales)
+    if name not in DEFAULT_SCALES:
+        raise ValueError('independence_test: only "auto", "etic" and "hsic" take scales.')
+    scales = as_array("scales", scales)
     if scales.ndim > 1 and scales.shape[1:] != (2,):
         raise ValueError(f"scales must have shape (), (k,) or (k, 2), got {scales.shape}.")
     return scales if scales.ndim == 2 else scales.reshape(-1, 1)

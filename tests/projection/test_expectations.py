@@ -71,3 +71,14 @@ def test_a_constant_variable_has_no_correlation_and_gradients_stay_finite():
         value, gradient = both(joint)
         np.testing.assert_allclose(value, want, atol=1e-6)
         assert np.isfinite(gradient).all()
+
+
+def test_padding_changes_nothing(rng):
+    joint, f = banded(rng, 0.1), rng.normal(size=(40, 30))
+    joint[:3], joint[:, -2:] = 0, 0
+    wild = np.where(joint > 0, f, 1e9)
+    residuals = [jprob.additive_projection(joint, g).residual[3:, :-2] for g in (f, wild)]
+    np.testing.assert_allclose(*residuals, atol=1e-5)
+    kept = joint[3:, :-2]
+    want = np.linalg.svd(kept / np.sqrt(np.outer(kept.sum(1), kept.sum(0))))[1][1]
+    np.testing.assert_allclose(jprob.maximal_correlation(joint).value, want, rtol=1e-5)

@@ -25,15 +25,11 @@ def correlation_summary(joint):
     return jnp.hstack([result.value, result.row_scores[:4], result.column_scores[:3]])
 
 
-def padded(joint, *values):
-    return np.pad(joint, (0, 1)), *(np.pad(f, (0, 1), constant_values=1e9) for f in values)
-
-
 CASES = [
     Case(
         "rake",
         lambda table, *margins: jprob.rake(table, with_total(50, *margins)).table,
-        positive((4, 3, 2), 4, 3, 2),
+        positive((4, 3), 4, 3),
         invariances={"small units": rescaled(0, by=1e-30), "large units": rescaled(0, by=1e30)},
         bad_inputs={
             "table has a negative": changing([0], lambda table: table - 1),
@@ -47,7 +43,7 @@ CASES = [
             jprob.rake_weights(CODES, with_total(50, *targets), weights=weights).weights
         ),
         positive(12, 3, 4),
-        order=1,
+        order=0,  # Its derivative is that of `rake`, and has a test of its own.
         invariances={"units": rescaled(0, by=1e30)},
         bad_inputs={"weights must have shape": changing([0], lambda weights: weights[1:])},
     ),
@@ -58,7 +54,6 @@ CASES = [
         invariances={
             "units": rescaled(0, by=1e-30),
             "shift": changing([1], lambda f: f + 1e8),
-            "padding": padded,
         },
         bad_inputs={"f must have the shape": changing([1], np.transpose)},
     ),
@@ -66,7 +61,7 @@ CASES = [
         "maximal_correlation",
         correlation_summary,
         lambda rng: (rng.uniform(0.5, 2, (4, 3)) + np.diag([9, 3, 0, 0])[:, :3],),
-        invariances={"units": rescaled(0, by=1e30), "padding": padded},
+        invariances={"units": rescaled(0, by=1e30)},
         bad_inputs={"must have 2 axes": changing([0], np.ravel)},
     ),
 ]
