@@ -1,5 +1,6 @@
 """Work through rows in blocks, so that memory stays bounded under ``grad`` too."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, block_size: int) -> An
 def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, block_size: int) -> Any:
     """The sum over blocks of ``function(block, present)``.
 
-    The last block is filled with copies of the last row, where the boolean ``present`` is false;
+    The last block may repeat some rows, for which the boolean ``present`` is false;
     the function must leave those out of its sum.
     """
     return scan_blocks(lambda *block: (None, function(*block)), rows, block_size)[1]
@@ -37,19 +38,22 @@ def scan_blocks(
     n = len(jax.tree.leaves(rows)[0])
     if n <= block_size:
         return function(rows, jnp.ones(n, bool))
-    blocks = _stacked(rows, n, block_size)
-    _, shapes = jax.eval_shape(function, *jax.tree.map(lambda leaf: leaf[0], blocks))
-
-    def advance(total: Any, block: tuple[Any, Array]) -> tuple[Any, Any]:
-        outputs, part = jax.checkpoint(function, prevent_cse=False)(*block)
-        return jax.tree.map(jnp.add, total, part), outputs
-
-    total, outputs = jax.lax.scan(advance, jax.tree.map(jnp.zeros_like, shapes), blocks)
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], outputs), total
-
-
-def _stacked(rows: Any, n: int, block_size: int) -> tuple[Any, Array]:
-    """Equal blocks along a new first axis, so that the function compiles once."""
+    # Equal blocks compile once. The last overlaps its neighbour, so that outputs need no padding,
+    # and cutting that off no second copy.
     n_blocks = -(-n // block_size)
-    index = jnp.arange(n_blocks * -(-n // n_blocks)).reshape(n_blocks, -1)
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[jnp.minimum(index, n - 1)], rows), index < n
+    size = -(-n // n_blocks)
+    firsts = size * jnp.arange(n_blocks)
+    starts = jnp.minimum(firsts, n - size)
+    index = starts[:, None] + jnp.arange(size)[None, :]
+    blocks = jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], rows), index >= firsts[:, None]
+    shapes = jax.eval_shape(function, *jax.tree.map(lambda leaf: leaf[0], blocks))
+
+    def advance(found: tuple[Any, Any], turn: tuple[Any, Array]) -> tuple[tuple[Any, Any], None]:
+        block, start = turn
+        outputs, part = jax.checkpoint(function, prevent_cse=False)(*block)
+        place = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return (jax.tree.map(place, found[0], outputs), jax.tree.map(jnp.add, found[1], part)), None
+
+    outputs = jax.tree.map(lambda leaf: jnp.zeros((n, *leaf.shape[1:]), leaf.dtype), shapes[0])
+    start = outputs, jax.tree.map(jnp.zeros_like, shapes[1])
+    return jax.lax.scan(advance, start, (blocks, starts))[0]

@@ -12,6 +12,8 @@ from jprob.core.implicit import envelope
 
 # Above this many rows, the median is that of a stratified subset of this size.
 MAX_MEDIAN_ROWS = 2048
+# Interpolation finds the median of continuous data in about this many counts.
+SMOOTH_STEPS = 10
 
 
 class _Bracket(NamedTuple):
@@ -46,8 +48,7 @@ def _stratified(points: Array) -> Array:
 
 def _median_of_positive(values: Array) -> Array:
     """Select by counting: sorting n² numbers is far slower on a CPU."""
-    # The barrier keeps the compiler from recomputing them, with other rounding, for each use.
-    fixed = jax.lax.optimization_barrier(jax.lax.stop_gradient(values))
+    fixed = jax.lax.stop_gradient(values)
     n_positive = _count(fixed > 0)
     low, high, _, n_from_high = _bracket(fixed, n_positive / 2)
     # The entries in [low, high) are all equal, or are at most two.
@@ -65,7 +66,7 @@ def _bracket(values: Array, half: Array) -> _Bracket:
     """Narrow an interval, with over ``half`` of the values from its low end and not its high end.
 
     Positive floats are ordered as their bits are, and bits are nearly a logarithm, in which the
-    counts are interpolated. Every third step halves the interval, which bounds the work on ties.
+    counts are interpolated. If that is slow, as on ties, every other step halves the interval.
     """
     integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
 
@@ -79,10 +80,13 @@ def _bracket(values: Array, half: Array) -> _Bracket:
     def narrow(state: tuple[_Bracket, Array]) -> tuple[_Bracket, Array]:
         (low, high, n_from_low, n_from_high), step = state
         width, inside = bits(high) - bits(low), n_from_low - n_from_high
-        # Aiming a little past the median, away from the nearer end, brings the farther end in.
-        share = (n_from_low - half) / inside
-        share += jnp.where(share < 0.5, 1, -1) * jnp.minimum(share, 1 - share) / 4
-        share = jnp.where(step % 3 == 2, 0.5, share)
+        # Aim past the median, away from the nearer end, by the likely error of interpolating.
+        from_low = n_from_low - half
+        gap = jnp.minimum(from_low, inside - from_low)
+        octaves = jnp.minimum(width / 2.0 ** jnp.finfo(values.dtype).nmant, 2).astype(gap.dtype)
+        overshoot = jnp.minimum(jnp.sqrt(gap) + gap * octaves / 16, inside / 4)
+        share = (from_low + jnp.where(2 * from_low < inside, overshoot, -overshoot)) / inside
+        share = jnp.where((step > SMOOTH_STEPS) & (step % 2 == 0), 0.5, share)
         aim = bits(low) + jnp.clip(
             (share * width.astype(share.dtype)).astype(integer), 1, width - 1
         )
@@ -109,8 +113,10 @@ def _count(where: Array) -> Array:
 
 def _mean_of_ties(known: tuple[Array, Array, Array], held: Array, values: Array) -> Array:
     fixed, lower, upper = known
-    at_lower, at_upper = (
-        jnp.sum(jnp.where(fixed == middle, values, 0)) / jnp.maximum(_count(fixed == middle), 1)
-        for middle in (lower, upper)
-    )
-    return (at_lower + at_upper) / 2
+
+    def mean_at(middle: Array) -> Array:
+        # Not exact equality: the compiler may recompute the values with other rounding.
+        ties = jnp.abs(fixed - middle) <= 2 * jnp.finfo(fixed.dtype).eps * middle
+        return jnp.sum(jnp.where(ties, values, 0)) / jnp.maximum(_count(ties), 1)
+
+    return (mean_at(lower) + mean_at(upper)) / 2

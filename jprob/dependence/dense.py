@@ -72,7 +72,7 @@ def estimate(
 ) -> Estimate:
     """ETIC, differentiable in the costs; or, with no derivative, ETIC with y in another order."""
     left, right = x.marginal, y.marginal if order is None else y.marginal.permuted(order)
-    cross = tensor.solve(left, right, stopping)
+    cross = tensor.solve(left, right, stopping, symmetric=symmetric)
     # The joint law's columns are pairs too, so they follow the order.
     columns = slice(None) if order is None else order
     joint = solver.solve(

@@ -73,11 +73,11 @@ class Solution(NamedTuple):
     n_iter: Array
 
 
-def solve(x: Marginal, y: Marginal, stopping: Stopping) -> Solution:
+def solve(x: Marginal, y: Marginal, stopping: Stopping, *, symmetric: bool) -> Solution:
     """Try the marginals' own kernels; if that fails, stabilise and lower epsilon in stages."""
-    one = jnp.ones(())
+    one, transposed = jnp.ones(()), x.density if symmetric else x.density.T
     found = _iterate(
-        lambda log_u: plain_sums(x.density, y.density, log_u),
+        lambda log_u: plain_sums(x.density, transposed, y.density, log_u),
         _outliers(x, y, one),
         stopping._replace(max_iter=jnp.minimum(stopping.max_iter, PLAIN_PATIENCE)),
     )

@@ -39,8 +39,8 @@ from jprob.resampling.one_by_one import function_statistics
 
 # Multiples of the median. Those of "auto" had the most power per second in the calibration study.
 DEFAULT_SCALES = {"auto": (0.25, 4.0), "hsic": (0.25, 1.0, 4.0), "etic": (0.25, 1.0, 4.0)}
-# ETIC is then right to about 0.5%, far within its spread over permutations.
-ETIC_TOL = 5e-3
+# ETIC is then right to 1% or better, far within its spread over permutations.
+ETIC_TOL = 1e-2
 # n × n matrices held per scale.
 MATRICES_PER_SCALE = 6
 

@@ -1,5 +1,6 @@
 """Turn two weighted point clouds into a transport problem, and choose where its solver starts."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -18,6 +19,8 @@ from jprob.transport.solver import soft_minimum, solve
 DEFAULT_RELATIVE_EPSILON = 0.05
 # When every cost is zero, all epsilons give the same answer.
 EPSILON_FOR_ZERO_COST = 2.0**-40
+# Rounding may change a cost by this fraction of epsilon before a slower formula is used.
+COST_SLACK = 0.01
 # A problem too large to store first solves one with this many points a side, at most.
 COARSE_POINTS = 2048
 
@@ -96,11 +99,13 @@ def centred(clouds: Clouds) -> Centred:
 def prepare(clouds: Centred, epsilon: Array | None) -> Prepared:
     """The problem between two clouds."""
     x, y, a, b, cost, gap = clouds
-    costs = Costs.between(cost, x, y)
     if cost is not None:
-        return prepare_costs(costs, a, b, epsilon)
-    spread, offset = a @ jnp.sum(x**2, axis=1) + b @ jnp.sum(y**2, axis=1), gap @ gap
-    problem = Problem(costs, a, b, _epsilon_or_default(epsilon, spread + offset))
+        return prepare_costs(Costs.between(cost, x, y), a, b, epsilon)
+    spread = jnp.sum(a[:, None] * x**2) + jnp.sum(b[:, None] * y**2)
+    offset = jnp.sum(gap**2)
+    epsilon = _epsilon_or_default(epsilon, spread + offset)
+    slack = COST_SLACK * jax.lax.stop_gradient(jnp.minimum(epsilon, spread))
+    problem = Problem(Costs.between(None, x, y, slack), a, b, epsilon)
     mean_cost = jnp.where(jnp.isfinite(offset), spread, offset)
     return Prepared(problem, mean_cost, 2 * x @ gap + offset, -2 * y @ gap, offset)
 
@@ -122,9 +127,9 @@ def starting_potential(prepared: Prepared, init: Array | None, stopping: Stoppin
     size = min(COARSE_POINTS, max(min(costs.shape) // 4, 1))
     x, y = _thinned(costs.rows, a, size), _thinned(costs.columns, b, size)
     weights = probabilities(None, size)
-    coarse = Problem(Costs.between(costs.cost, x, y), weights, weights, epsilon)
+    coarse = Problem(Costs.between(costs.cost, x, y, costs.slack), weights, weights, epsilon)
     f = solve(coarse, mean_cost, stopping._replace(tol=jnp.array(STAGE_TOL))).f
-    return soft_minimum(Costs(x, costs.columns, costs.cost).transposed(), weights, f, epsilon)
+    return soft_minimum(dataclasses.replace(costs, rows=x).transposed(), weights, f, epsilon)
 
 
 def _thinned(points: Array, weights: Array, size: int) -> Array:

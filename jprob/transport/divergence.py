@@ -16,11 +16,9 @@ from jprob.transport.clouds import (
     Prepared,
     centred,
     prepare,
-    prepare_costs,
     starting_potential,
     take_clouds,
 )
-from jprob.transport.problem import Costs
 from jprob.transport.sinkhorn import SinkhornResult, as_init
 from jprob.transport.solver import solve
 
@@ -75,12 +73,8 @@ def divergence_kernel(
     cross = prepare(moved, epsilon)
     total, failures = entropic_value(cross, stopping, init=init)
     for points, weights in ((x, a), (y, b)):
-        costs, shared = Costs.between(cost, points), cross.problem.epsilon
-        if cost is None:  # The mean cost has a closed form, which saves a pass.
-            own = prepare(moved._replace(x=points, y=points, a=weights, b=weights), shared)
-            own = own._replace(problem=own.problem._replace(costs=costs))
-        else:
-            own = prepare_costs(costs, weights, weights, shared)
+        alone = moved._replace(x=points, y=points, a=weights, b=weights)
+        own = prepare(alone, cross.problem.epsilon)
         value, own_failures = entropic_value(own, stopping, symmetric=cost is None)
         total, failures = total - value / 2, failures + own_failures
     inputs = clouds.checks() + checks.positive(epsilon=epsilon) + checks.finite(init=init)

@@ -10,12 +10,13 @@ from jax import Array
 
 from jprob.core.blocks import scan_blocks
 from jprob.core.costs import Cost, cost_matrix
+from jprob.core.distances import squared_distances
 from jprob.core.memory import fits, how_many_fit
 
-# A dense solve holds the costs, the kernel and, under `grad`, their cotangent.
+# A solve that stores matrices may hold the costs, the kernel and, under `grad`, a cotangent.
 DENSE_MATRICES = 3
-# Up to this many columns, recomputing a squared distance is faster than reading it from memory.
-MAX_RECOMPUTED_COLUMNS = 3
+# Up to this many columns, recomputing a squared distance is faster than finding memory for it.
+MAX_RECOMPUTED_COLUMNS = 128
 # Entries per block: small enough to stay in cache, large enough to share among threads.
 BLOCK_ENTRIES = 2**20
 
@@ -23,41 +24,64 @@ BLOCK_ENTRIES = 2**20
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Costs:
-    """An ``(n, m)`` cost matrix: ``rows`` itself, or ``cost`` between ``rows`` and ``columns``."""
+    """An ``(n, m)`` cost matrix: ``rows`` itself, or ``cost`` between ``rows`` and ``columns``.
+
+    Attributes:
+        slack: The absolute error accepted in a squared distance between centred points, if any.
+        swapped: Whether the roles of rows and columns are exchanged.
+    """
 
     rows: Array
     columns: Array | None = None
     cost: Cost | None = None
-    # The cost takes a column's point first.
+    slack: Array | None = None
     swapped: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @classmethod
-    def between(cls, cost: Cost | None, x: Array, y: Array | None = None) -> Self:
-        """Costs between points, stored if that fits and is faster; ``y=None`` means ``x``."""
-        lazy = cls(x, x if y is None else y, cost)
+    def between(cls, cost: Cost | None, x: Array, y: Array, slack: Array | None = None) -> Self:
+        """Costs between points, stored if that fits and is faster than recomputing them."""
+        lazy = cls(x, y, cost, slack)
         cheap = cost is None and x.shape[1] <= MAX_RECOMPUTED_COLUMNS
-        return cls(cost_matrix(cost, x, y)) if lazy.dense and not cheap else lazy
+        if len(x) <= lazy.block_size or (lazy.dense and not cheap):
+            return cls(lazy.block(x))
+        return lazy
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.rows), self.rows.shape[1] if self.columns is None else len(self.columns)
+        n, m = len(self.rows), self.rows.shape[1] if self.columns is None else len(self.columns)
+        return (m, n) if self.swapped else (n, m)
 
     @property
     def dense(self) -> bool:
-        """Whether whole matrices are held at once."""
+        """Whether the kernel is stored."""
         return self.columns is None or fits(DENSE_MATRICES * self.shape[0] * self.shape[1])
 
-    def transposed(self) -> "Costs":
+    @property
+    def block_size(self) -> int:
+        n, m = self.shape
         if self.columns is None:
-            return Costs(self.rows.T)
-        return Costs(self.columns, self.rows, self.cost, not self.swapped)
+            return n
+        return how_many_fit(4 * DENSE_MATRICES * m, max(BLOCK_ENTRIES // m, 8))
+
+    @property
+    def row_data(self) -> Array:
+        """What `block` takes some rows of."""
+        if not self.swapped:
+            return self.rows
+        return self.rows.T if self.columns is None else self.columns
+
+    def transposed(self) -> Self:
+        return dataclasses.replace(self, swapped=not self.swapped)
 
     def block(self, rows: Array) -> Array:
-        """The costs of some of ``self.rows``."""
+        """The costs of some rows of `row_data`."""
         if self.columns is None:
             return rows
-        if self.swapped and self.cost is not None:
-            return cost_matrix(self.cost, self.columns, rows).T
+        if self.cost is None:
+            others = self.rows if self.swapped else self.columns
+            return squared_distances(rows, others, slack=self.slack)
+        if self.swapped:
+            return cost_matrix(self.cost, self.rows, rows).T
         return cost_matrix(self.cost, rows, self.columns)
 
     def scan(
@@ -67,14 +91,12 @@ class Costs:
 
         It returns outputs per row, which are joined, and weighted sums, which are added.
         """
-        n, m = self.shape
-        size = n if self.dense else how_many_fit(4 * DENSE_MATRICES * m, max(BLOCK_ENTRIES // m, 8))
 
         def on_block(block: tuple[Array, ...], present: Array) -> tuple[Any, Any]:
             rows, weights, *others = block
             return function(self.block(rows), jnp.where(present, weights, 0), *others)
 
-        return scan_blocks(on_block, (self.rows, weights, *per_row), size)
+        return scan_blocks(on_block, (self.row_data, weights, *per_row), self.block_size)
 
     def mean_magnitude(self, a: Array, b: Array) -> Array:
         """The weighted mean of the absolute costs."""

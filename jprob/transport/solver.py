@@ -5,7 +5,8 @@ columns' log-scaling w. One step is two matrix-vector products:
 
     r = K (b exp w),    t = K'(a / r),    w <- -log t
 
-Each stage takes new bases from the current potentials, so that no row or column underflows.
+Each stage takes new bases from the current potentials, so that no row underflows. A column that
+does is recomputed in logarithms.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,7 @@ from jprob.transport.problem import Costs, Problem
 
 # A log-scaling past this is absorbed into the bases, well before float32 overflows.
 MAX_LOG_SCALING = 30.0
-# K_ij <= 1/a_i, so only entries between two points of negligible weight reach this.
+# K_ij <= 1/b_j, so only columns of negligible weight reach this.
 MAX_EXPONENT = 45.0
 # Above this multiple of the mean cost, ε log r is mostly rounding, and is redone with expm1.
 LARGE_EPSILON = 4.0
@@ -72,25 +73,16 @@ def solve(
     cold = target if symmetric else hottest_epsilon(mean_cost, target)
     f, g = jnp.zeros_like(problem.a), jnp.zeros_like(problem.b)
     blank = Solution(Plan(f, g, f, g), f, g if start is None else start, f[0], jnp.int32(0))
-    solution = anneal(
-        lambda last, epsilon, limits: _stage(
-            problem._replace(epsilon=epsilon), last.g, limits, symmetric
-        ),
-        blank,
-        target,
-        cold,
-        stopping,
-        warm=start is not None,
-    )
+    large = target > LARGE_EPSILON * mean_cost
 
-    def resharpen(potentials: tuple[Array, Array]) -> tuple[Array, Array]:
-        f = soft_minimum(
-            problem.costs, problem.b, potentials[1] - problem.b @ potentials[1], target
-        )
-        return f, soft_minimum(problem.costs.transposed(), problem.a, f, target)
+    def stage(last: Solution, epsilon: Array, limits: Stopping) -> tuple[Solution, Array]:
+        cooled = problem._replace(epsilon=epsilon)
+        solution = _iterate(cooled, last.g, limits, symmetric)
+        lost = jnp.abs(solution.plan.log_v) > MAX_LOG_SCALING
+        solution = only_if(large | jnp.any(lost), lambda s: _recomputed(cooled, s, lost), solution)
+        return solution, ~jnp.any(lost & (problem.b > 0))
 
-    f, g = only_if(target > LARGE_EPSILON * mean_cost, resharpen, (solution.f, solution.g))
-    return solution._replace(f=f, g=g)
+    return anneal(stage, blank, target, cold, stopping, warm=start is not None)
 
 
 def exponent(costs: Array, base_f: Array, base_g: Array, epsilon: Array) -> Array:
@@ -119,18 +111,10 @@ def soft_minimum(costs: Costs, b: Array, g: Array, epsilon: Array) -> Array:
     return costs.scan(on_block, jnp.ones(costs.shape[0]))[0]
 
 
-def _hard_minimum(costs: Costs, a: Array, b: Array, g: Array, epsilon: Array) -> Array:
-    """The largest term's stand-in for `soft_minimum`: within ε log m of it, and with no exp."""
-    offset = g + epsilon * jnp.log(b)
-    return costs.scan(lambda costs, _: (jnp.min(costs - offset[None, :], axis=1), None), a)[0]
-
-
-def _stage(problem: Problem, g: Array, limits: Stopping, symmetric: bool) -> tuple[Solution, Array]:
-    """Iterate on one kernel. Also says whether its bases were near enough to trust every row."""
-    costs, a, b, epsilon = problem
-    base_f = _hard_minimum(costs, a, b, g, epsilon)
-    base_g = g if symmetric else _hard_minimum(costs.transposed(), b, a, base_f, epsilon)
-    sums = _sums_function(problem, base_f, base_g)
+def _iterate(problem: Problem, base_g: Array, limits: Stopping, symmetric: bool) -> Solution:
+    """Iterate on the kernel that the potential ``base_g`` gives."""
+    _, a, b, epsilon = problem
+    base_f, sums = _kernel_sums(problem, base_g)
 
     def step(log_v: Array) -> Step:
         row_sums, column_sums = sums(b * jnp.exp(log_v))
@@ -138,39 +122,64 @@ def _stage(problem: Problem, g: Array, limits: Stopping, symmetric: bool) -> tup
         if symmetric:
             balanced = (base_f - base_g) / epsilon + log_u
             log_excess = jnp.where(b > 0, log_v - balanced, 0)
-            dual = b @ (2 * log_v - jnp.exp(log_excess))
+            dual = jnp.sum(b * (2 * log_v - jnp.exp(log_excess)))
             full = scaling_step(log_excess, b, dual, (log_u, balanced))
             return full._replace(move=full.move / 2, metric=4 * full.metric)
         balanced = -jnp.log(jnp.maximum(column_sums, jnp.finfo(b.dtype).tiny))
-        return scaling_step(log_v - balanced, b, b @ log_v + a @ log_u, (log_u, balanced))
+        dual = jnp.sum(b * log_v) + jnp.sum(a * log_u)
+        return scaling_step(log_v - balanced, b, dual, (log_u, balanced))
 
-    wanted = jnp.where(b > 0, (g - base_g) / epsilon, 0)
-    start = jnp.clip(wanted, -MAX_LOG_SCALING / 2, MAX_LOG_SCALING / 2)
+    zero = jnp.zeros_like(b)
     log_v, last, n_iter = solve_fixed_point(
-        step, start, tol=limits.tol, max_iter=limits.max_iter, bound=MAX_LOG_SCALING
+        step, zero, tol=limits.tol, max_iter=limits.max_iter, bound=MAX_LOG_SCALING
     )
     log_u, balanced = last.extra
     if symmetric:
         # Both potentials go half way, where the errors of the two marginals cancel.
         g = jnp.where(b > 0, base_g + epsilon * (log_v + balanced) / 2, base_f + epsilon * log_u)
-        return Solution(Plan(g, g, 0 * b, 0 * b), g, g, last.error, n_iter), jnp.array(True)
+        return Solution(Plan(g, g, zero, zero), g, g, last.error, n_iter)
     # A last half step costs nothing, and sets the columns whose weight is too small to steer.
     f, g = base_f + epsilon * log_u, base_g + epsilon * balanced
-    settled = jnp.min(wanted) > -MAX_LOG_SCALING
-    return Solution(Plan(base_f, base_g, log_u, balanced), f, g, last.error, n_iter), settled
+    return Solution(Plan(base_f, base_g, log_u, balanced), f, g, last.error, n_iter)
 
 
-def _sums_function(
-    problem: Problem, base_f: Array, base_g: Array
-) -> Callable[[Array], tuple[Array, Array]]:
-    costs, a, _, epsilon = problem
+def _recomputed(problem: Problem, solution: Solution, lost: Array) -> Solution:
+    """One step in logarithms: for columns out of the kernel's range, or digits at large epsilon."""
+    costs, a, b, epsilon = problem
+    level = b @ solution.g
+    f = soft_minimum(costs, b, solution.g - level, epsilon)
+    g = soft_minimum(costs.transposed(), a, f, epsilon)
+    plan = solution.plan._replace(
+        base_g=jnp.where(lost, g + level, solution.plan.base_g),
+        log_v=jnp.where(lost, 0, solution.plan.log_v),
+    )
+    # Each potential takes half of the value, so that a symmetric problem's two stay equal.
+    imbalance = (a @ f - b @ g) / 2
+    return solution._replace(plan=plan, f=f - imbalance, g=g + imbalance)
+
+
+def _kernel_sums(
+    problem: Problem, base_g: Array
+) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+    """The rows' base, at which each row's largest b_j K_ij is 1; and the function giving r and t."""
+    costs, a, b, epsilon = problem
+    offset = base_g + epsilon * jnp.log(b)
+
+    def row_base(block: Array) -> Array:
+        return jnp.min(block - offset[None, :], axis=1)
 
     def kernel(block: Array, base_f: Array) -> Array:
         return jnp.exp(jnp.minimum(exponent(block, base_f, base_g, epsilon), MAX_EXPONENT))
 
     if costs.dense:
-        stored = kernel(costs.block(costs.rows), base_f)
-        return lambda scaled_b: row_and_column_sums(stored, a, scaled_b)
-    return lambda scaled_b: costs.scan(
+
+        def base_and_kernel(block: Array, _: Array) -> tuple[tuple[Array, Array], None]:
+            base_f = row_base(block)
+            return (base_f, kernel(block, base_f)), None
+
+        (base_f, stored), _ = costs.scan(base_and_kernel, a)
+        return base_f, lambda scaled_b: row_and_column_sums(stored, a, scaled_b)
+    base_f, _ = costs.scan(lambda block, _: (row_base(block), None), a)
+    return base_f, lambda scaled_b: costs.scan(
         lambda block, a, base_f: row_and_column_sums(kernel(block, base_f), a, scaled_b), a, base_f
     )
