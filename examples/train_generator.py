@@ -29,7 +29,7 @@ def ring(key: Array, n: int) -> Array:
 def initial_layers(key: Array) -> Layers:
     shapes = list(itertools.pairwise(WIDTHS))
     return [
-        (jax.random.normal(key, shape) / shape[0] ** 0.5, jnp.zeros(shape[1]))
+        (2 * jax.random.normal(key, shape) / shape[0] ** 0.5, jnp.zeros(shape[1]))
         for key, shape in zip(jax.random.split(key, len(shapes)), shapes, strict=True)
     ]
 
@@ -44,11 +44,11 @@ def generate(key: Array, layers: Layers, n: int) -> Array:
 def loss(layers: Layers, key: Array, epsilon: Array) -> Array:
     data_key, model_key, bin_key = jax.random.split(key, 3)
     real, fake = ring(data_key, BATCH_SIZE), generate(model_key, layers, BATCH_SIZE)
-    return jprob.soft_frontier_integral(bin_key, real, fake, epsilon=epsilon)
+    return jprob.soft_frontier_integral(bin_key, real, fake, epsilon=epsilon, unbiased=True)
 
 
 def train(key: Array, layers: Layers, n_steps: int) -> Layers:
-    optimiser = optax.adam(optax.cosine_decay_schedule(2e-2, n_steps))
+    optimiser = optax.adam(optax.cosine_decay_schedule(4e-3, n_steps))
 
     def step(
         state: tuple[Layers, optax.OptState], turn: tuple[Array, Array]
@@ -57,7 +57,7 @@ def train(key: Array, layers: Layers, n_steps: int) -> Layers:
         return (optax.apply_updates(state[0], updates), moments), None
 
     # Wide bins first find the clusters; narrow ones then shape them.
-    turns = jax.random.split(key, n_steps), jnp.geomspace(0.3, 0.03, n_steps)
+    turns = jax.random.split(key, n_steps), jnp.geomspace(0.05, 0.02, n_steps)
     return jax.lax.scan(step, (layers, optimiser.init(layers)), turns)[0][0]
 
 

@@ -113,7 +113,7 @@ def _holds_matrices(y: ArrayLike) -> bool:
 
 
 def _safe_unit(samples: list[Array], origin: Array) -> Array:
-    """A length in which squares neither overflow nor vanish; a power of two, which rounds nothing."""
+    """A length in which squares neither overflow nor vanish; a power of two, so it is exact."""
     corners = [side(sample, axis=0) for sample in samples for side in (jnp.min, jnp.max)]
     extent = jnp.max(jnp.abs(jnp.stack(corners) - origin))
     exponent = jnp.maximum(jnp.frexp(extent)[1] - LARGEST_EXPONENT, jnp.finfo(extent.dtype).minexp)

@@ -74,7 +74,19 @@ def unless_unsupported(divergence: Array, p: Array, q: Array) -> Array:
 def floored_log(share: Array) -> Array:
     """The logarithm, held at that of the smallest normal number when ``share`` is 0."""
     tiny = jnp.finfo(share.dtype).tiny
-    return jnp.log(jnp.where(share > tiny, share, tiny))
+    return _log(jnp.where(share > tiny, share, tiny))
+
+
+@jax.custom_jvp
+def _log(value: Array) -> Array:
+    return jnp.log(value)
+
+
+@_log.defjvp
+def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # The usual rule makes a Hessian divide by value², which underflows for a tiny probability.
+    (value,), unit = primals, jax.lax.stop_gradient(primals[0])
+    return _log(value), tangents[0] / unit / (value / unit)
 
 
 def _binwise(term: Callable[[Array, Array], Array], p: Array, q: Array) -> Array:

@@ -1,5 +1,7 @@
 """The frontier integral over soft bins, which is a differentiable loss."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -20,16 +22,25 @@ from jprob.frontiers.smoothing import added_count_check, as_added_count, smoothe
 SCALE_PAIRS = 256
 
 
+class _Totals(NamedTuple):
+    """For each bin, sums over the rows: of the rows times their shares, and of the shares."""
+
+    rows: Array
+    shares: Array
+    squared_shares: Array
+
+
 def soft_frontier_integral(
     key: Array,
     x: ArrayLike,
     y: ArrayLike,
     *,
     n_bins: int | None = None,
-    epsilon: ArrayLike = 0.1,
+    epsilon: ArrayLike = 0.03,
     scale: ArrayLike | None = None,
     smoothing: str | ArrayLike = "krichevsky_trofimov",
     n_steps: int = 2,
+    unbiased: bool = False,
 ) -> Array:
     r"""A frontier integral that is differentiable in both samples, for training.
 
@@ -51,6 +62,8 @@ def soft_frontier_integral(
             ``x``. It ignores ``y``, so that a model cannot lower its loss by widening the bins.
         smoothing: ``"empirical"``, ``"laplace"``, ``"krichevsky_trofimov"`` or a count to add.
         n_steps: Steps of soft k-means.
+        unbiased: Subtract what sampling noise adds to the value, to second order; the result may
+            be negative. Set it for training, or a model gains on small batches by varying less.
 
     Example:
         >>> x, y = np.random.default_rng(0).normal(size=(2, 300, 2))
@@ -68,10 +81,11 @@ def soft_frontier_integral(
         as_added_count("smoothing", smoothing),
         n_bins=as_n_bins(n_bins, (len(x), len(y)), default_n_bins),
         n_steps=as_count("n_steps", n_steps, minimum=0),
+        unbiased=bool(unbiased),
     )
 
 
-@kernel("soft_frontier_integral", static=("n_bins", "n_steps"))
+@kernel("soft_frontier_integral", static=("n_bins", "n_steps", "unbiased"))
 def _soft_frontier_integral(
     key: Array,
     x: Array,
@@ -82,6 +96,7 @@ def _soft_frontier_integral(
     *,
     n_bins: int,
     n_steps: int,
+    unbiased: bool,
 ) -> tuple[Array, list[Check]]:
     valid = [*checks.finite(x=x, y=y), *checks.positive(epsilon=epsilon, scale=scale)]
     n_rows = len(x) + len(y)
@@ -96,28 +111,40 @@ def _soft_frontier_integral(
 
     centres = points[jax.lax.top_k(draws[:n_rows], n_bins)[1]]
     for _ in range(n_steps):
-        sums, sizes = _soft_totals(points, centres)
+        totals = _soft_totals(points, centres)
         # The old centre counts as one row, so that a bin that nobody chooses stays in place.
-        centres = (sums + centres) / (sizes[:, None] + 1)
-    p, q = (
-        smoothed(_soft_totals(sample, centres)[1], "add", added)
-        for sample in jnp.split(points, [len(x)])
-    )
+        centres = (totals.rows + centres) / (totals.shares[:, None] + 1)
+    of_x, of_y = (_soft_totals(sample, centres) for sample in jnp.split(points, [len(x)]))
+    p, q = (smoothed(totals.shares, "add", added) for totals in (of_x, of_y))
     value = integral(p, q)
+    if unbiased:
+        value -= _bias(p, q, _variances(of_x, len(x), added), _variances(of_y, len(y), added))
     message = "the distances overflow at this epsilon and scale. Raise one, or drop far outliers."
     overflow = Check(~jnp.isfinite(value), Status.LOW_PRECISION, message)
     return value, [*valid, added_count_check(added), overflow]
 
 
-def _soft_totals(points: Array, centres: Array) -> tuple[Array, Array]:
-    """Each bin's weighted sum of rows and its total weight."""
-
-    def totals(rows: Array, present: Array) -> tuple[Array, Array]:
+def _soft_totals(points: Array, centres: Array) -> _Totals:
+    def totals(rows: Array, present: Array) -> _Totals:
         shares = jax.nn.softmax(2 * rows @ centres.T - jnp.sum(centres**2, axis=1), axis=1)
         shares = jnp.where(present[:, None], shares, 0)
-        return shares.T @ rows, jnp.sum(shares, axis=0)
+        return _Totals(shares.T @ rows, jnp.sum(shares, axis=0), jnp.sum(shares**2, axis=0))
 
     return sum_blocks(totals, points, rows_per_block(len(points), max(centres.shape)))
+
+
+def _variances(totals: _Totals, n: int, added: Array) -> Array:
+    """The sampling variance of each bin's smoothed probability."""
+    of_counts = (totals.squared_shares - totals.shares**2 / n) * (n / (n - 1))
+    return of_counts / (n + added * len(totals.shares)) ** 2
+
+
+def _bias(p: Array, q: Array, p_variances: Array, q_variances: Array) -> Array:
+    """Half the curvature of Σ (p - q)² / 3(p + q), the integral's leading term, times the noise."""
+    total = jnp.maximum(p + q, jnp.finfo(p.dtype).eps)
+    return (
+        4 / 3 * jnp.sum(((q / total) ** 2 * p_variances + (p / total) ** 2 * q_variances) / total)
+    )
 
 
 def _median_length(gaps: Array, points: Array) -> Array:

@@ -130,6 +130,13 @@ def test_curvature_at_equal_histograms_is_the_fisher_metric():
     assert curvature(0.0) == pytest.approx(np.sum(direction**2 / FULL) / 3, rel=1e-5)
 
 
+def test_curvature_is_finite_at_a_tiny_probability():
+    def loss(logit):
+        return jprob.frontier_integral(FULL * jnp.exp(logit * (np.arange(6) == 0)), FULL)
+
+    assert abs(jax.jit(jax.hessian(loss))(-60.0)) < 1e-20
+
+
 @pytest.mark.parametrize(
     ("f", "closed_form"),
     [

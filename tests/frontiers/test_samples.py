@@ -141,7 +141,7 @@ def test_pca_with_more_columns_than_rows_and_its_cap(rng):
     want = PCA(0.8).fit(x).components_
     assert features.rank == len(want) <= columns_to_keep(features)
     np.testing.assert_allclose(features.axes @ features.axes.T, want.T @ want, atol=1e-4)
-    with pytest.raises(ValueError, match="takes 19 components. Raise max_rank=16"):
+    with pytest.raises(ValueError, match=r"takes 19 components\. Raise max_rank=16"):
         pooled_features([x], jnp.float32(0.9999), **options)
 
 

@@ -30,7 +30,7 @@ def test_sharp_bins_estimate_the_frontier_integral_and_blur_lowers_it(pair, with
     values = [with_gradients(pair[0], pair[1] + 1, epsilon)[0] for epsilon in (0.01, 0.1, 1)]
     assert values[0] == pytest.approx(0.277, abs=0.03)  # That of these two normal laws.
     assert values[0] > values[1] > values[2] > 0
-    assert values[1] == pytest.approx(float(soft(pair[0], pair[1] + 1)), rel=1e-4)
+    assert values[1] == pytest.approx(float(soft(pair[0], pair[1] + 1, epsilon=0.1)), rel=1e-4)
 
 
 def test_gradient_leads_back_to_the_reference(pair, with_gradients):
@@ -67,6 +67,14 @@ def test_repeated_rows_have_finite_gradients(pair, with_gradients):
     assert results[0][0] < 1e-10
     assert results[1][0] < 1e-10
     assert results[2][0] > 0.1
+
+
+def test_unbiased_removes_most_of_the_value_between_samples_of_one_law(rng):
+    def both(x, y):
+        return jnp.stack([soft(x, y, n_steps=0, unbiased=flag) for flag in (False, True)])
+
+    plain, unbiased = jax.jit(jax.vmap(both))(*rng.normal(size=(2, 200, 100, 2))).mean(axis=0)
+    assert abs(unbiased) < 0.2 * plain
 
 
 def test_memory_under_grad_does_not_grow_with_rows_times_bins():

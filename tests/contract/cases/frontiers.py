@@ -81,7 +81,9 @@ CASES = [
     comparison_case(jprob.mauve_from_features, {"lengths": rescaled(0, by=1e25)}),
     Case(
         "soft_frontier_integral",
-        lambda x, y: jprob.soft_frontier_integral(jax.random.key(0), x, y, n_steps=1),
+        lambda x, y: jprob.soft_frontier_integral(
+            jax.random.key(0), x, y, n_steps=1, unbiased=True
+        ),
         samples,
         invariances=MOVES,
         step=1e-6,
