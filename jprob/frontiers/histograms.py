@@ -85,8 +85,9 @@ def _log(value: Array) -> Array:
 @_log.defjvp
 def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # The usual rule makes a Hessian divide by value², which underflows for a tiny probability.
-    (value,), unit = primals, jax.lax.stop_gradient(primals[0])
-    return _log(value), tangents[0] / unit / (value / unit)
+    # XLA would merge repeated divisions into that same product, hence the inverse.
+    (value,), inverse = primals, jax.lax.stop_gradient(1 / primals[0])
+    return _log(value), tangents[0] * inverse / (value * inverse)
 
 
 def _binwise(term: Callable[[Array, Array], Array], p: Array, q: Array) -> Array:
