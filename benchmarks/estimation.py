@@ -1,7 +1,11 @@
-"""``python -m benchmarks.estimation [PART ...]``: fits with sandwich errors against statsmodels."""
+"""``python -m benchmarks.estimation [PART ...]``: fits with sandwich errors against statsmodels.
+
+The gap is the largest difference, in standard errors, of an estimate or, for HC0, of its error.
+"""
 
 import argparse
 import functools
+import itertools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +23,8 @@ SIZES = [(100, 5, 256), (1000, 20, 64), (10_000, 50, 8)]
 # The loop is timed on this many of the data sets.
 PEER_FITS = 3
 FAMILIES = ("logistic", "poisson")
+
+Model = tuple[str, Callable[..., Any]]
 
 
 def simulate(family: str, n: int, d: int, batch: int) -> tuple[np.ndarray, np.ndarray]:
@@ -38,6 +44,10 @@ def peer(family: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.stack([result.params, result.bse])
 
 
+def peer_loop(family: str, sets: list[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
+    return [peer(family, x, y) for x, y in sets]
+
+
 def ours(loss: Callable[..., Any], x: Any, y: Any, covariance: str = "hc0") -> tuple[Any, Any]:
     result = jprob.fit(loss, np.zeros(x.shape[-1]), (x, y), covariance=covariance)
     return result.params, result.stderr
@@ -48,43 +58,28 @@ def own_logistic(params: jax.Array, example: tuple[jax.Array, jax.Array]) -> jax
     return jnp.logaddexp(0, x @ params) - y * (x @ params)
 
 
-def gap(got: Any, want: np.ndarray) -> str:
-    """The largest difference in an estimate or a standard error, in standard errors."""
-    return f"{np.max(np.abs(np.stack(got) - want) / want[1]):.0e}"
-
-
-def compare(title: str, models: list[tuple[str, Callable[..., Any]]], batched: bool) -> None:
-    columns = [
-        "loss",
-        "n",
-        "d",
-        "statsmodels HC0",
-        "jprob HC0",
-        "ratio",
-        "gap",
-        "jprob HC3",
-        "ratio",
-    ]
-    print_header(title, columns)
-    for family, loss in models:
-        for n, d, batch in SIZES:
-            x, y = simulate(family, n, d, batch if batched else 1)
-            sets = list(zip(x[:PEER_FITS], y[:PEER_FITS], strict=True))
-            theirs, want = time_warm(lambda f=family, s=sets: [peer(f, *pair) for pair in s])  # type: ignore[misc]
-            cells = [duration(theirs / len(sets))]
-            for covariance in ("hc0", "hc3"):
-                call: Any = functools.partial(ours, loss, covariance=covariance)
-                if batched:
-                    call = functools.partial(jax.jit(jax.vmap(call)), *jax.device_put((x, y)))
-                seconds, got = time_warm(call if batched else functools.partial(call, *sets[0]))
-                assert np.isfinite(got).all()
-                cells += [
-                    duration(seconds / len(x)),
-                    f"{theirs / len(sets) / seconds * len(x):.1f}×",
-                ]
-                if covariance == "hc0":
-                    cells.append(gap([part[0] for part in got] if batched else got, want[0]))
-            print_row(family, n, d, *cells)
+def compare(title: str, models: list[Model], batched: bool, options: argparse.Namespace) -> None:
+    print_header(
+        title, ["loss", "n", "d", "statsmodels HC0", "covariance", "jprob", "ratio", "gap"]
+    )
+    for (family, loss), (n, d, batch) in itertools.product(models, SIZES):
+        if n not in options.n:
+            continue
+        x, y = simulate(family, n, d, batch if batched else 1)
+        sets = list(zip(x[:PEER_FITS], y[:PEER_FITS], strict=True))
+        theirs, want = time_warm(functools.partial(peer_loop, family, sets))
+        for covariance in options.covariance:
+            call: Any = functools.partial(ours, loss, covariance=covariance)
+            arguments = jax.device_put((x, y)) if batched else sets[0]
+            call = jax.jit(jax.vmap(call)) if batched else call
+            seconds, got = time_warm(functools.partial(call, *arguments))
+            assert np.isfinite(got).all()
+            first = np.stack([part[0] for part in got] if batched else got)
+            compared = slice(None) if covariance == "hc0" else slice(1)
+            gap = np.max(np.abs(first - want[0])[compared] / want[0][1])
+            slow, fast = theirs / len(sets), seconds / len(x)
+            times = duration(slow), covariance, duration(fast), f"{slow / fast:.1f}×"
+            print_row(family, n, d, *times, f"{gap:.0e}")
 
 
 def calls() -> None:
@@ -100,14 +95,14 @@ def calls() -> None:
         print_row(n + 1, d, *map(duration, [first, *warm]))
 
 
-def matrix_free() -> None:
-    n, d = 20_000, 10_000
+def matrix_free(covariances: list[str]) -> None:
+    n, d = 100_000, 10_000
     rng = np.random.default_rng(0)
     # Each example has ten active features, as in a model of ratings or of text.
     data = (
-        rng.integers(d, size=(10 * n, 10)),
-        rng.normal(size=(10 * n, 10)),
-        rng.normal(size=10 * n),
+        rng.integers(d, size=(n, 10)),
+        rng.normal(size=(n, 10)),
+        rng.normal(size=n),
     )
 
     def loss(params: jax.Array, example: Any) -> jax.Array:
@@ -115,7 +110,7 @@ def matrix_free() -> None:
         return (y - params[active] @ values) ** 2 / 2
 
     print_header("Matrix-free fit", ["n", "d", "covariance", "first call", "effective dimension"])
-    for covariance in ("hc0", "hc3"):
+    for covariance in covariances:
         start = time.perf_counter()
         result = jprob.fit_matrix_free(
             jax.random.key(0),
@@ -126,23 +121,26 @@ def matrix_free() -> None:
             covariance=covariance,
         )
         size = f"{result.effective_dimension:.0f} ± {result.effective_dimension_stderr:.0f}"
-        print_row(10 * n, d, covariance, duration(time.perf_counter() - start), size)
+        print_row(n, d, covariance, duration(time.perf_counter() - start), size)
 
 
 def main() -> None:
     built_in = [(family, getattr(jprob.losses, family)) for family in FAMILIES]
-    own = [("logistic", own_logistic)]
+    own: list[Model] = [("logistic", own_logistic)]
     parts: dict[str, Callable[[], None]] = {
-        "vmap": lambda: compare("Time per fit under jit and vmap", built_in, True),
-        "eager": lambda: compare("One eager fit of NumPy data", built_in, False),
-        "own-vmap": lambda: compare("A user's own loss under jit and vmap", own, True),
-        "own-eager": lambda: compare("A user's own loss, eagerly", own, False),
+        "vmap": lambda: compare("Time per fit under jit and vmap", built_in, True, options),
+        "eager": lambda: compare("One eager fit of NumPy data", built_in, False, options),
+        "own-vmap": lambda: compare("A user's own loss under jit and vmap", own, True, options),
+        "own-eager": lambda: compare("A user's own loss, eagerly", own, False, options),
         "calls": calls,
-        "matrix-free": matrix_free,
+        "matrix-free": lambda: matrix_free(options.covariance),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    for name in parser.parse_args().parts or parts:
+    parser.add_argument("--n", nargs="+", type=int, default=[size[0] for size in SIZES])
+    parser.add_argument("--covariance", nargs="+", default=["hc0", "hc3"])
+    options = parser.parse_args()
+    for name in options.parts or parts:
         parts[name]()
 
 

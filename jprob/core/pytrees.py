@@ -46,7 +46,6 @@ def as_model(
     needs as integers, such as labels that it indexes with.
     """
     params = as_parameters(params_name, params)
-    data = _map_arrays(as_numbers, "data", data, (list, tuple))
     floats, n = as_examples("data", data)
     plain, keywords = loss, {}
     if type(loss) is functools.partial and not loss.args:
@@ -59,6 +58,7 @@ def as_model(
     try:
         return _traced_loss(loss, params, floats), params, floats, n
     except (TypeError, IndexError, ValueError):
+        data = _map_arrays(as_numbers, "data", data, (list, tuple))
         if not any(_is_discrete(leaf) for leaf in jax.tree.leaves(data)):
             raise
     data = _with_needed_integers(loss, params, data, floats)

@@ -17,6 +17,9 @@ REFINE_ABOVE = {"float32": 1e2, "float64": 1e4}
 MAX_ERROR = {"float32": 5e-4, "float64": 1e-6}
 # The diagonal shift of a matrix that cannot be factored starts at this many eps, then grows.
 FIRST_SHIFT, SHIFT_GROWTH, MAX_SHIFT = 64, 30, 1e8
+# At these sizes a triangular solve wakes OpenBLAS's threads, which then spin for the rest of the
+# fit and double its time.
+INVERT_BY_PRODUCTS = range(32, 129)
 
 
 class Curvature(NamedTuple):
@@ -101,4 +104,15 @@ def inverse_root(matrix: Array, scale: Array) -> tuple[Array, Array]:
 
 
 def _inverse_cholesky(matrix: Array) -> Array:
-    return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True).T
+    lower, d = jnp.linalg.cholesky(matrix), len(matrix)
+    if d not in INVERT_BY_PRODUCTS:
+        return solve_triangular(lower, jnp.eye(d), lower=True).T
+    index = jnp.arange(d)
+
+    def merge(level: Array, inverse: Array) -> Array:
+        """From the inverses of diagonal blocks, those of blocks twice as large."""
+        block = index >> level
+        between = jnp.where((block[:, None] ^ block) == 1, lower, 0)
+        return inverse - inverse @ between @ inverse
+
+    return jax.lax.fori_loop(0, (d - 1).bit_length(), merge, jnp.diag(1 / jnp.diag(lower))).T
