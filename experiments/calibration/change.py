@@ -72,7 +72,7 @@ def power() -> None:
         published = test(calibration="published", normalizer="information")
         return {"default": test(), "published": published}
 
-    report("Power, n = 500, d = 10", trial, ("one slope +0.4 at the middle",), 1000)
+    report("Power, n = 500, d = 10", trial, ("one slope +0.4 at the middle",), 600)
 
 
 def online() -> None:
