@@ -188,7 +188,8 @@ def _with_parameters(
             joint = Objective.of(
                 Partial(on_pair, loss), (init, nuisance), data, weights, on_nuisance
             )
-            (point, root, _), found = minimise(joint, flatten((init, nuisance)), names=names)
+            minimum, found = minimise(joint, flatten((init, nuisance)), names=names)
+            point, root = minimum.theta, minimum.root
             # By block inversion, A = H_θg H_gg⁻¹ is read off the rows of H⁻¹ for θ.
             rows = root[:d] @ root.T / jnp.sum(root[:d] ** 2, axis=1, keepdims=True)
             return (point[d:], -jnp.linalg.solve(rows[:, :d], rows[:, d:]), point[:d]), found
@@ -217,7 +218,8 @@ def _solve(
 ) -> tuple[Array, Array, Array, list[Check]]:
     """The root of the summed scores, the scores there, and each row's influence on it."""
     objective = Objective.of(Partial(profile_loss, loss, nuisance), init, rows)
-    (theta, root, _), checks = minimise(objective, jnp.mean(rows[3], axis=0))
+    minimum, checks = minimise(objective, jnp.mean(rows[3], axis=0))
+    theta, root = minimum.theta, minimum.root
     scores = objective.gradients(theta)
     return theta, scores, -(scores @ root) @ root.T, checks
 
