@@ -16,12 +16,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jprob.core.control import only_if
 from jprob.core.fixed_point import Step, scaling_step, solve_fixed_point
 from jprob.core.stopping import Stopping
 from jprob.projection.layouts import Layout, split_like, spread_sum
 
 # A log-factor past this is absorbed, well before float32 overflows.
 MAX_LOG_FACTOR = 20.0
+# After larger ones, cells that underflowed may matter, and another stage follows.
+LAST_LOG_FACTOR = 3.0
 # Infeasibility is looked for after each stage.
 STAGE_ITER = 200
 # Even the lightest level is met to this multiple of sqrt(tol), relative to its own target.
@@ -69,18 +72,22 @@ def scale_to_margins(
         first, excess = step.extra
         z = z.at[: len(first)].set(first)
         log_factors = last.log_factors + swept + z
-        bounds = jax.vmap(functools.partial(_least_miss, layout, log_cells > -jnp.inf, shares))(
-            jnp.stack([log_factors, swept + z, -jnp.log1p(excess)])
-        )
         settled = jnp.max(jnp.abs(excess)) <= LEVEL_TOL * jnp.sqrt(tol)
+        converged = (step.error <= tol) & settled & (jnp.max(jnp.abs(z)) <= LAST_LOG_FACTOR)
+
+        def look_for_proof(_: Array) -> Array:
+            least_miss = functools.partial(_least_miss, layout, log_cells > -jnp.inf, shares)
+            bounds = jax.vmap(least_miss)(jnp.stack([log_factors, swept + z, -jnp.log1p(excess)]))
+            return jnp.any(jnp.isfinite(bounds) & (bounds > jnp.maximum(tol, rounding)))
+
         return Scaling(
             log_cells + spread_sum(layout, split_like(z, shares)),
             log_factors,
             excess,
             step.error,
-            jnp.any(jnp.isfinite(bounds) & (bounds > jnp.maximum(tol, rounding))),
+            only_if(~converged, look_for_proof, jnp.array(False)),
             last.n_iter + n_iter,
-            (n_iter == 1) & (step.error <= tol) & settled,
+            converged,
         )
 
     def unfinished(state: Scaling) -> Array:

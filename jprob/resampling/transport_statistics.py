@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 from jprob.bridge.chaos import N_MATRICES, plan_stopping
 from jprob.bridge.divergence import centred_cost
@@ -25,15 +26,15 @@ ROUNDING_ULPS = 16
 # The exact bridge doubles in cost with each point, and a test needs thousands of them.
 MAX_EXACT_BRIDGE = 12
 
-Divergence = Callable[[Array, Array, Array], tuple[Array, Sequence[Check]]]
+Divergence = Callable[[Array, Array, Array], Array]
 
 
 def sinkhorn_statistics(points: Array, n: int, epsilons: Array) -> Statistics:
     """The Sinkhorn divergence of the first ``n`` points from the rest, at each epsilon."""
     stopping = jax.tree.map(jnp.asarray, as_stopping(SINKHORN_TOL))
 
-    def divergence(x: Array, y: Array, epsilon: Array) -> tuple[Array, Sequence[Check]]:
-        return divergence_kernel.body(Clouds(x, y), epsilon, stopping)
+    def divergence(x: Array, y: Array, epsilon: Array) -> Array:
+        return _or_nan(*divergence_kernel.body(Clouds(x, y), epsilon, stopping))
 
     return _statistics(divergence, points, n, epsilons, 4 * SINKHORN_TOL**2, DENSE_MATRICES)
 
@@ -42,15 +43,22 @@ def bridge_statistics(points: Array, n: int, epsilons: Array) -> Statistics:
     """The centred cost of the bridge: exact for small samples, and corrected Sinkhorn above."""
     method = "exact" if n <= MAX_EXACT_BRIDGE else "corrected"
 
-    def divergence(x: Array, y: Array, epsilon: Array) -> tuple[Array, Sequence[Check]]:
+    def divergence(x: Array, y: Array, epsilon: Array) -> Array:
         costs = jnp.stack([squared_distances(x, y), squared_distances(x), squared_distances(y)])
         value, failures = centred_cost(None, costs, epsilon, method)
         # A rough correction is as good a statistic as a close one: the level does not rest on it.
-        return value, [check for check in failures if check.status != Status.LOW_PRECISION]
+        return _or_nan(value, [c for c in failures if c.status != Status.LOW_PRECISION])
 
     if method == "exact":
         return _statistics(divergence, points, n, epsilons, 0, permanent_floats(n) // n**2 + 1)
+    if jax.default_backend() == "cpu":
+        # Two batches of linear solves at once deadlock jaxlib 0.10's thread pool.
+        divergence = sequential_vmap(divergence)  # type: ignore[assignment]
     return _statistics(divergence, points, n, epsilons, float(plan_stopping().tol), N_MATRICES)
+
+
+def _or_nan(value: Array, failures: Sequence[Check]) -> Array:
+    return jnp.where(Verdict.of(failures).status == Status.OK, value, jnp.nan)
 
 
 def _statistics(
@@ -61,8 +69,7 @@ def _statistics(
     errors = rounding + accuracy * epsilons
 
     def one(epsilon: Array, order: Array) -> Array:
-        value, failures = divergence(points[order[:n]], points[order[n:]], epsilon)
-        return jnp.where(Verdict.of(failures).status == Status.OK, value, jnp.nan)
+        return divergence(points[order[:n]], points[order[n:]], epsilon)
 
     def evaluate(orders: Array) -> tuple[Array, Array]:
         def at(epsilon: Array) -> Array:
