@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.quantiles import chi2_upper_quantile, f_log_tail, f_upper_quantile
+from jprob.estimation.dense import eigh
 from jprob.estimation.meat import Meat
 from jprob.estimation.objective import ratio
 
@@ -22,7 +23,7 @@ def calibrated_quantile(meat: Meat, log_tail: Array) -> Array:
 def conservative_quantile(meat: Meat, log_tail: Array) -> Array:
     """Laurent and Massart's (2000) bound on the quantile for normal z and known Ω."""
     c1, shape = _trace_and_shape(meat.omega)
-    largest = jnp.linalg.eigvalsh(shape)[-1]
+    largest = eigh(shape)[0][-1]
     return c1 * (1 + 2 * jnp.sqrt(-log_tail * jnp.sum(shape**2)) - 2 * largest * log_tail)
 
 
@@ -31,7 +32,7 @@ def bootstrap_quantile(key: Array, meat: Meat, log_tail: Array, n_resamples: int
 
     Given the scores that sum is exactly N(0, Ω), so it is drawn without them.
     """
-    spectrum = jnp.linalg.eigvalsh(meat.omega)
+    spectrum = eigh(meat.omega)[0]
     draws = jax.lax.map(
         lambda key: spectrum @ jax.random.normal(key, spectrum.shape) ** 2,
         jax.random.split(key, n_resamples),

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from jprob.core.control import only_if
+from jprob.estimation.dense import inverse_cholesky
 from jprob.estimation.objective import Objective, ratio
 
 # A direct factorisation has relative error eps × condition; past this it is repeated in its own
@@ -17,9 +17,6 @@ REFINE_ABOVE = {"float32": 1e2, "float64": 1e4}
 MAX_ERROR = {"float32": 5e-4, "float64": 1e-6}
 # The diagonal shift of a matrix that cannot be factored starts at this many eps, then grows.
 FIRST_SHIFT, SHIFT_GROWTH, MAX_SHIFT = 64, 30, 1e8
-# At these sizes a triangular solve wakes OpenBLAS's threads, which then spin for the rest of the
-# fit and double its time.
-INVERT_BY_PRODUCTS = range(32, 129)
 
 
 class Curvature(NamedTuple):
@@ -68,7 +65,7 @@ def measure_curvature(objective: Objective, theta: Array, *, refine: bool = True
 
     def refined(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         def refactor(_: int, basis: Array) -> Array:
-            return basis @ _inverse_cholesky(objective.hessian(theta, basis))
+            return basis @ inverse_cholesky(objective.hessian(theta, basis))
 
         # A shifted factor is too rough a basis for one pass.
         better = jax.lax.fori_loop(0, 1 + shifted, refactor, root)
@@ -95,24 +92,9 @@ def inverse_root(matrix: Array, scale: Array) -> tuple[Array, Array]:
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         shift = state[1]
-        root = _inverse_cholesky(scaled + shift * jnp.eye(len(scale)))
+        root = inverse_cholesky(scaled + shift * jnp.eye(len(scale)))
         return root, jnp.maximum(shift * SHIFT_GROWTH, first_shift)
 
     start = jnp.full_like(matrix, jnp.nan), jnp.zeros((), matrix.dtype)
     root, next_shift = jax.lax.while_loop(unusable, attempt, start)
     return root / scale[:, None], next_shift > first_shift
-
-
-def _inverse_cholesky(matrix: Array) -> Array:
-    lower, d = jnp.linalg.cholesky(matrix), len(matrix)
-    if d not in INVERT_BY_PRODUCTS:
-        return solve_triangular(lower, jnp.eye(d), lower=True).T
-    index = jnp.arange(d)
-
-    def merge(level: Array, inverse: Array) -> Array:
-        """From the inverses of diagonal blocks, those of blocks twice as large."""
-        block = index >> level
-        between = jnp.where((block[:, None] ^ block) == 1, lower, 0)
-        return inverse - inverse @ between @ inverse
-
-    return jax.lax.fori_loop(0, (d - 1).bit_length(), merge, jnp.diag(1 / jnp.diag(lower))).T

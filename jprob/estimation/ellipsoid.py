@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from jprob.core import checks
 from jprob.core.kernel import kernel
 from jprob.core.pytrees import PyTree, as_parameters, component_names, flatten, unflatten
 from jprob.core.results import Result, static_field
 from jprob.core.status import Check, Status
+from jprob.estimation.dense import inverse_cholesky, invert_upper, qr
 from jprob.estimation.estimates import inherited
 from jprob.estimation.meat import Meat
 from jprob.estimation.selection import Component, as_positions
@@ -93,14 +93,14 @@ def require_single(result: AnyResult) -> AnyResult:
 
 def triangular_root(factor: Array) -> Array:
     """An upper triangular R with ``R R' = factor factor'``, without forming that product."""
-    return jnp.linalg.qr(factor[::-1].T, mode="r").T[::-1, ::-1]
+    return qr(factor[::-1].T)[1].T[::-1, ::-1]
 
 
 def covariance_root(factor: Array, omega: Array) -> tuple[Array, Check]:
     """An upper triangular root of ``factor Ω factor'``, and the check that it has full rank."""
-    basis, triangle = jnp.linalg.qr(factor[::-1].T)
+    basis, triangle = qr(factor[::-1].T)
     middle = basis.T @ omega @ basis
-    inner = jnp.linalg.cholesky(middle)
+    inner = invert_upper(inverse_cholesky(middle)).T
     floor = 100 * jnp.finfo(omega.dtype).eps
     independent = jnp.abs(jnp.diag(triangle)) > floor * jnp.linalg.norm(factor[::-1], axis=1)
     noisy = jnp.diag(inner) ** 2 > floor * jnp.diag(middle)
@@ -121,7 +121,7 @@ def enough_clusters(kind: str, meat: Meat, q: int) -> Check:
 
 @kernel("contains")
 def _distance(region: ConfidenceSet, point: PyTree) -> tuple[tuple[Array, Array], list[Check]]:
-    offset = solve_triangular(region.root, flatten(point) - flatten(region.center))
+    offset = invert_upper(region.root) @ (flatten(point) - flatten(region.center))
     distance = jnp.linalg.norm(offset)
     return (distance, distance <= region.radius), checks.finite(params=point)
 

@@ -10,6 +10,7 @@ from jax import Array
 from jprob.core.control import only_if
 from jprob.core.status import Check, Status
 from jprob.estimation.curvature import Curvature, inverse_root
+from jprob.estimation.dense import eigh
 from jprob.estimation.objective import Objective, generic_vector, ratio
 
 # Separated examples lose their curvature until it rounds to nothing, a factor of 1e6 or more.
@@ -82,7 +83,7 @@ def diagnose(
         scale = jnp.sqrt(jnp.abs(jnp.diag(reference)))
         scale = jnp.where(scale > 0, scale, curvature.scale)
         basis, unidentified = inverse_root(reference, scale)
-        kept, axes = jnp.linalg.eigh(objective.hessian(theta, basis))
+        kept, axes = eigh(objective.hessian(theta, basis))
         axes = basis @ axes
         travelled = (reference @ (theta - origin)) @ axes
         levels = jnp.maximum(jnp.array(COLLAPSE_LEVELS) * kept[-1], kept[0])

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from jprob import losses
 from jprob.core import checks
@@ -17,6 +16,7 @@ from jprob.core.pytrees import Loss, PyTree, flatten
 from jprob.core.quantiles import chi2_log_tail
 from jprob.core.status import Check, Status
 from jprob.estimation.calibration import calibrated_pvalue
+from jprob.estimation.dense import invert_upper, qr
 from jprob.estimation.ellipsoid import covariance_root, enough_clusters
 from jprob.estimation.fitting import model_meat, require_dense
 from jprob.estimation.meat import Terms, meat_of
@@ -163,7 +163,7 @@ def _score_test(
         )
         omega, problems = meat.omega, [*problems, *more, enough_clusters(design.kind, meat, q)]
     spread, full_rank = covariance_root(jnp.eye(q), omega)
-    statistic = jnp.sum(solve_triangular(spread, objective.gradient(theta) @ basis) ** 2)
+    statistic = jnp.sum((invert_upper(spread) @ (objective.gradient(theta) @ basis)) ** 2)
     pvalue = jnp.exp(chi2_log_tail(statistic, q))
     test = ParameterTest(statistic=statistic, pvalue=pvalue, n_restrictions=q)
     return test, [*problems, full_rank]
@@ -180,7 +180,7 @@ def _likelihood_ratio(
     if problem.design.kind == "model":
         meat = model_meat(problem, objective, theta, len(fixed))
     else:
-        tested = jnp.linalg.qr(root[np.array(fixed)].T)[0]
+        tested = qr(root[np.array(fixed)].T)[0]
         meat, _, more = sandwich(objective, minimum, problem.design, onto=tested)
         problems += more
     weights, best = objective.row_weights, objective.losses(theta)

@@ -11,6 +11,7 @@ from jax import Array
 from jprob.core.pytrees import component_names
 from jprob.core.status import Check, Status
 from jprob.estimation.curvature import Curvature
+from jprob.estimation.dense import upper_half
 from jprob.estimation.existence import Diagnosis, diagnose
 from jprob.estimation.linear import LinearObjective
 from jprob.estimation.newton import Iterate, newton
@@ -170,7 +171,7 @@ def _solve_jvp(max_iter: int, primals: Any, tangents: Any) -> tuple[Minimum, Min
             lambda o, t: o.hessian(t, root), (objective, theta), (d_objective, d_theta)
         )
         # This keeps root' A root equal to the identity, and root triangular.
-        d_root = -root @ (change[1] * (np.triu(np.ones(root.shape)) - np.eye(len(root)) / 2))
+        d_root = -root @ upper_half(change[1])
     return minimum, Minimum(d_theta, d_root, d_theta, zero_tangents(report))
 
 

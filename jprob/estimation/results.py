@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from jprob.core.kernel import kernel
 from jprob.core.options import as_choice, as_count, as_fraction, as_key
@@ -17,6 +16,7 @@ from jprob.core.quantiles import f_log_tail
 from jprob.core.results import Result, static_field
 from jprob.core.status import Check, Status
 from jprob.estimation import calibration
+from jprob.estimation.dense import invert_upper
 from jprob.estimation.ellipsoid import (
     ConfidenceSet,
     covariance_root,
@@ -208,7 +208,7 @@ def _wald_test(fit: FitResult, restriction: Callable) -> tuple[ParameterTest, li
     if q > d:
         raise ValueError(f"null has {q} restrictions on {d} parameters, so some are redundant.")
     root, full_rank = covariance_root(jacobian @ fit.root, fit.meat.omega)
-    statistic = jnp.sum(solve_triangular(root, flatten(value)) ** 2)
+    statistic = jnp.sum((invert_upper(root) @ flatten(value)) ** 2)
     if fit.covariance_type == "model":
         log_tail = f_log_tail(statistic / q, q, fit.meat.df)
     else:

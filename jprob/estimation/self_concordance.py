@@ -14,6 +14,7 @@ from jprob.core.pytrees import Loss, PyTree, flatten
 from jprob.core.results import Result
 from jprob.core.status import Check, Status
 from jprob.estimation.curvature import measure_curvature
+from jprob.estimation.dense import eigh, inverse_cholesky
 from jprob.estimation.fitting import require_dense
 from jprob.estimation.minimiser import undefined_loss
 from jprob.estimation.objective import Objective
@@ -131,15 +132,14 @@ def _certificate(problem: Problem, constant: Array | None) -> tuple[Certificate,
     objective = problem.objective().without_padding(theta)
     rough = measure_curvature(*jax.lax.stop_gradient((objective, theta)))
     # Factoring again in the first factor's basis carries the derivatives.
-    correction = jnp.linalg.cholesky(objective.hessian(theta, rough.root))
-    root = jax.scipy.linalg.solve_triangular(correction, rough.root.T, lower=True).T
+    root = rough.root @ inverse_cholesky(objective.hessian(theta, rough.root))
     value, gradient = jax.value_and_grad(objective.value)(theta)
     rounding = jnp.finfo(theta.dtype).eps * jnp.linalg.norm(rough.noise @ jnp.abs(rough.root))
     decrement = jnp.sqrt(jnp.sum((gradient @ root) ** 2) + rounding**2)
     if constant is None:
         rho = decrement * _multiple(problem.built_in) * _largest_whitened_norm(objective, root)
     else:
-        rho = decrement * constant * jnp.sqrt(jnp.linalg.eigvalsh(root.T @ root)[-1])
+        rho = decrement * constant * jnp.sqrt(eigh(root.T @ root)[0][-1])
     exists = rho < SAFE_RHO
     safe = jnp.where(exists & (rho > 0), rho, 0.5)
     decrement /= jnp.sqrt(jnp.sum(problem.design.counts(problem.n)))

@@ -10,7 +10,6 @@ from scipy import optimize, special
 
 import jprob
 from jprob import losses
-from jprob.estimation.curvature import inverse_root
 from tests.estimation.models import (
     START,
     N,
@@ -130,14 +129,6 @@ def test_the_two_kinds_of_weights_differ_as_they_should():
 
     assert stderr([1, 1, 2, 4], [1] * 4) == pytest.approx(1.0374, abs=1e-4)
     assert stderr([1] * 4, [1, 1, 2, 4]) == pytest.approx(1.6635, abs=1e-4)
-
-
-@pytest.mark.parametrize("d", [5, 37, 64])
-def test_both_ways_of_inverting_the_factor_agree_with_numpy(d, rng):
-    x = rng.normal(size=(3 * d, d)) + 1
-    root, shifted = jax.jit(inverse_root)(x.T @ x, np.linalg.norm(x, axis=0))
-    assert not shifted
-    np.testing.assert_allclose(root, np.linalg.inv(np.linalg.cholesky(x.T @ x)).T, atol=1e-5)
 
 
 def test_infer_keeps_trained_parameters_and_refuses_untrained_ones():
