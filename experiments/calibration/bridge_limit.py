@@ -101,7 +101,7 @@ def other_eta(key: Array, n_replicates: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=1500)
+    parser.add_argument("--replicates", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     keys = jax.random.split(jax.random.key(args.seed), 4)

@@ -35,4 +35,5 @@ def balance(cost: Array, epsilon: Array) -> tuple[Array, Array]:
     problem = Problem(Costs(capped), weights, weights, jnp.ones(()))
     stopping = Stopping(jnp.array(MISSING_COLUMNS / n), jnp.int32(MAX_ITER))
     solution = solve(problem, jnp.mean(capped) + 1, stopping)
-    return reduced, (energy - (solution.f[:, None] + solution.g[None, :])).astype(jnp.float32)
+    f, g = jnp.nan_to_num(solution.f), jnp.nan_to_num(solution.g)
+    return reduced, (energy - (f[:, None] + g[None, :])).astype(jnp.float32)

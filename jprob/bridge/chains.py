@@ -36,7 +36,7 @@ SINGLE_SWAP_ROUNDS = 4
 
 
 class Chains(NamedTuple):
-    """The permutations, ``(n, n_chains)``, with the measured swaps per row and loops per step."""
+    """The permutations, ``(n, n_chains)``, the acceptance rate of swaps, and loops per step."""
 
     sigma: Array
     swap_rate: Array
@@ -108,11 +108,12 @@ def run_until_mixed(
     judge: Callable[[Array], Diagnostics],
     shape: tuple[int, int, int],
     max_runs: int,
+    valid: Array,
 ) -> tuple[Array, Diagnostics, Array]:
     """The last run's draws, of shape ``(n_draws, n, n_chains)``, their verdict, and the run count.
 
     The chains start at independent random permutations. Each run continues from the one before,
-    which so becomes its burn-in.
+    which so becomes its burn-in. Unless the input is ``valid`` there is no run.
     """
     n_draws, n, n_chains = shape
     n_skipped = N_SETTLING + n_draws // KEPT_PER_DISCARDED
@@ -130,10 +131,8 @@ def run_until_mixed(
             seeds, index = step
             chains = move(seeds, carry[0], run, index)
             slot = jnp.maximum(index - n_skipped, 0)
-            return (
-                chains,
-                jax.lax.dynamic_update_index_in_dim(carry[1], chains.sigma, slot, 0),
-            ), None
+            draws = jax.lax.dynamic_update_index_in_dim(carry[1], chains.sigma, slot, 0)
+            return (chains, draws), None
 
         steps = seeds[1 + run], counters(n_moves)
         (chains, draws), _ = jax.lax.scan(record, (chains, draws), steps)
@@ -146,7 +145,7 @@ def run_until_mixed(
 
     def goes_on(state: _State) -> Array:
         # No further run cures a NaN, which comes from bad input.
-        hopeless = jnp.any(jnp.isnan(state.diagnostics.r_hat))
+        hopeless = ~valid | jnp.any(jnp.isnan(state.diagnostics.r_hat))
         return (state.n_runs < max_runs) & ~jnp.all(state.diagnostics.mixed) & ~hopeless
 
     last = jax.lax.while_loop(goes_on, one_run, _State(jnp.int32(0), unjudged, chains, draws))

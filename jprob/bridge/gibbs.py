@@ -1,7 +1,6 @@
 """The discrete Schrödinger bridge by Markov chain Monte Carlo."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,8 @@ from jax import Array
 from jprob.bridge.balance import balance
 from jprob.bridge.chains import Move, mixed_move, run_until_mixed, single_swap_move
 from jprob.bridge.diagnostics import MAX_R_HAT, N_BATCHES, Diagnostics, diagnose
-from jprob.bridge.indexing import take
+from jprob.bridge.estimates import estimates, least_error, means_along, rounding_of_means
+from jprob.bridge.noise import counters, uniform
 from jprob.bridge.problem import (
     Eta,
     Matrices,
@@ -26,7 +26,6 @@ from jprob.core.memory import require_fit
 from jprob.core.options import as_choice, as_count, as_key
 from jprob.core.results import Result
 from jprob.core.status import Check, Status
-from jprob.core.units import divide
 
 # Fewer or shorter chains cannot show that they have mixed.
 MIN_CHAINS, MIN_DRAWS = 8, 64
@@ -43,8 +42,9 @@ class GibbsBridge(Result):
 
     Attributes:
         value: The estimated mean of ``eta``.
-        stderr: Its Monte Carlo standard error.
-        r_hat: The larger split R-hat of the mean ``eta`` and the mean cost.
+        stderr: Its Monte Carlo standard error. Like the other diagnostics, it has no derivative.
+        r_hat: The largest split R-hat among the mean ``eta``, the mean cost and, if the coupling
+            or the draws are requested, a random function of the matching.
         ess: The number of independent permutations that would give the same ``stderr``.
         n_runs: How many runs it took to mix; only the last one is used.
         coupling: The ``(n, n)`` matching frequencies over ``n``, if requested.
@@ -172,17 +172,25 @@ def gibbs_bridge(
     def make_move(seed: Array) -> Move:
         return mixed_move(seed, energy) if options.method == "mixed" else single_swap_move(energy)
 
-    watched = jnp.stack([reduced] if fixed.eta is None else [fixed.eta, reduced])
+    watched = [reduced] if fixed.eta is None else [fixed.eta, reduced]
+    if options.return_coupling or options.return_permutations:
+        # An arbitrary matrix tells apart chains that are stuck at different matchings of one cost.
+        probe = uniform(jnp.zeros(2, jnp.uint32), 0, counters(n, n))
+        watched.append(probe.astype(reduced.dtype))
 
     def judge(draws: Array) -> Diagnostics:
-        return jax.lax.map(
-            lambda matrix: diagnose(_means(matrix, draws), _rounding(matrix, draws)), watched
-        )
+        def one(matrix: Array) -> Diagnostics:
+            return diagnose(means_along(matrix, draws), rounding_of_means(matrix, draws))
 
-    draws, diagnostics, n_runs = run_until_mixed(key, make_move, judge, shape, options.max_runs)
-    value, coupling = _estimates(matrices, reduced, draws, options.return_coupling)
+        return jax.lax.map(one, jnp.stack(watched))
+
+    valid = (fixed.epsilon > 0) & jnp.all(jnp.isfinite(energy))
+    draws, diagnostics, n_runs = run_until_mixed(
+        key, make_move, judge, shape, options.max_runs, valid
+    )
+    value, coupling = estimates(matrices, reduced, draws, options.return_coupling)
     stderr = jnp.hypot(
-        diagnostics.stderr[0], _least_error(fixed, draws, jax.lax.stop_gradient(value))
+        diagnostics.stderr[0], least_error(fixed, draws, jax.lax.stop_gradient(value))
     )
     bridge = GibbsBridge(
         value=value,
@@ -200,55 +208,3 @@ def gibbs_bridge(
     )
     details = (bridge.r_hat, jnp.min(diagnostics.ess))
     return bridge, [Check(~diagnostics.mixed, Status.NOT_CONVERGED, message, details)]
-
-
-def _entries(matrix: Array, draws: Array) -> Array:
-    return take(matrix, jnp.arange(len(matrix))[None, :, None], draws)
-
-
-def _means(matrix: Array, draws: Array) -> Array:
-    """The mean of a matrix along each permutation, shape ``(n_draws, n_chains)``."""
-    return jnp.mean(_entries(matrix, draws), axis=1)
-
-
-def _rounding(matrix: Array, draws: Array) -> Array:
-    return 2 * jnp.finfo(matrix.dtype).eps * jnp.mean(jnp.abs(_entries(matrix, draws[:1])))
-
-
-def _estimates(
-    matrices: Matrices, reduced: Array, draws: Array, with_coupling: bool
-) -> tuple[Array, Any]:
-    """Averages over the draws, under importance weights that equal one but carry derivatives."""
-    cost, epsilon, eta, offset = matrices
-    n = len(cost)
-    frozen = jax.lax.stop_gradient
-    mean_costs = _means(reduced + (cost - frozen(cost)), draws)
-    energies = divide(n * (mean_costs - frozen(mean_costs[0, 0])), epsilon)
-    weights = jnp.exp(frozen(energies) - energies)
-    weights = weights / jnp.sum(weights)
-    if eta is None:
-        values = mean_costs
-        base = frozen(_means(cost - reduced, draws[:1])[0, 0]) + offset
-    else:
-        values, base = _means(eta, draws), jnp.zeros(())
-    centre = frozen(values[0, 0] + jnp.mean(values - values[0, 0]))
-    value = base + centre + jnp.sum(weights * (values - centre))
-    if not with_coupling:
-        return value, None
-    counts = jnp.broadcast_to(weights[:, None, :] * weights.size, draws.shape)
-    totals = jnp.zeros_like(cost).at[jnp.arange(n)[None, :, None], draws].add(counts)
-    return value, totals / (n * weights.size)
-
-
-def _least_error(matrices: Matrices, draws: Array, value: Array) -> Array:
-    """What the draws' spread cannot show: rounding, and a permutation too rare to be drawn."""
-    if matrices.eta is None:
-        # A permutation drawn once in N is about epsilon log N above the rest.
-        jump = jnp.minimum(matrices.epsilon * jnp.log(draws[:, 0].size), 2 * jnp.ptp(matrices.cost))
-    else:
-        jump = jnp.ptp(
-            matrices.eta
-            - jnp.mean(matrices.eta, axis=0, keepdims=True)
-            - jnp.mean(matrices.eta, axis=1, keepdims=True)
-        )
-    return jnp.hypot(jump / draws.size, jnp.finfo(value.dtype).eps * value)

@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 import jprob
 from jprob.bridge.diagnostics import diagnose
+from jprob.bridge.noise import counters, uniform
 from tests.bridge.oracles import enumerated, squared, two_atoms
 
 KEY = jax.random.key(0)
@@ -16,6 +17,12 @@ X, Y = np.random.default_rng(0).normal(size=(2, 7, 2))
 def sample(x, y, epsilon, key=KEY):
     return jprob.bridge_gibbs(
         key, x, y, epsilon=epsilon, return_coupling=True, return_permutations=True
+    )
+
+
+def published(x, y, epsilon):
+    return jprob.bridge_gibbs(
+        KEY, x, y, epsilon=epsilon, method="single_swap", max_runs=2, return_coupling=True
     )
 
 
@@ -64,12 +71,21 @@ def test_mixes_between_matchings_that_differ_by_one_long_cycle():
     np.testing.assert_allclose(7 * bridge.coupling, 7 * coupling, atol=0.04)
 
     with pytest.raises(jprob.NumericalError, match="not mixed") as error:
-        jprob.bridge_gibbs(KEY, x, y, epsilon=0.01, method="single_swap", max_runs=2)
+        published(x, y, 0.01)
     assert error.value.status == jprob.Status.NOT_CONVERGED
 
 
+def test_a_coupling_is_refused_when_chains_are_stuck_at_matchings_of_equal_cost():
+    # Six points on a ring, with costs that tie exactly, and the others far away.
+    x = [[2, 0], [-1, 2], [-1, -2], [20, 20], [20, 40], [40, 20], [40, 40]]
+    y = [[1, 2], [-2, 0], [1, -2], *x[3:]]
+    assert np.sum(np.isclose(7 * enumerated(squared(x, y), 0.01)[0], 0.5)) == 6
+    with pytest.raises(jprob.NumericalError, match="not mixed"):
+        published(x, y, 0.01)
+
+
 def test_the_published_rule_has_the_same_law():
-    bridge = jprob.bridge_gibbs(KEY, X, Y, epsilon=3.0, method="single_swap", max_runs=2)
+    bridge = published(X, Y, 3.0)
     assert abs(bridge.value - exact_value(X, Y, 3.0)) <= 4 * bridge.stderr < 0.05
 
 
@@ -149,3 +165,11 @@ def test_bad_options_are_refused():
             jprob.bridge_gibbs(KEY, X, Y, epsilon=1, **options)
     with pytest.raises(ValueError, match="GiB"):
         jprob.bridge_gibbs(KEY, np.arange(10**5), np.arange(10**5), epsilon=1)
+
+
+def test_hashed_noise_is_uniform_and_uncorrelated():
+    seed = jax.random.bits(KEY, (2,), jnp.uint32)
+    first, second = np.asarray(jax.jit(uniform)(seed, counters(2, 1), counters(1, 100_000)))
+    for left, right in [(first[:-1], first[1:]), (first[:-32], first[32:]), (first, second)]:
+        cells = np.histogram2d(left, right, bins=20, range=[(0, 1)] * 2)[0]
+        assert stats.chisquare(cells.ravel()).pvalue > 1e-4
