@@ -12,8 +12,7 @@ permutation testing".
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +22,7 @@ from jprob.core.memory import require_fit
 from jprob.resampling.draws import shuffles_in_groups
 from jprob.resampling.engine import Statistics
 from jprob.resampling.kernels import Kernels
-from jprob.resampling.tiles import as_tiles, half_pair_sum, tile_rows
+from jprob.resampling.tiles import as_tiles, half_pair_sum, tile_rows, unfused
 
 # The products then cost about as much as the kernels' entries.
 GROUP_SIZE = 8
@@ -89,7 +88,7 @@ def _tables(x_kernels: Kernels, y_kernels: Kernels, x: Array, y: Array, n_groups
             kept = jnp.where(present[:, None] & other_present[None, :], matrix, 0)
             return kept.reshape((size, len(present) // size) * 2)
 
-        pairs = _unfused(lambda: jax.tree.map(in_bins, matrices(left, right)), jnp.any(present))
+        pairs = unfused(lambda: jax.tree.map(in_bins, matrices(left, right)), jnp.any(present))
         blocks = [jnp.einsum("paqb,rasb->prqs", *pair) for pair in zip(*pairs, strict=True)]
         place = jnp.outer(group, other_group)
         return jnp.stack([jnp.kron(place, block.reshape(size**2, -1)) for block in blocks])
@@ -110,12 +109,6 @@ def _tables(x_kernels: Kernels, y_kernels: Kernels, x: Array, y: Array, n_groups
     staying = jax.tree.map(lambda leaf: leaf[n_moving:], rows)
     terms = jax.lax.map(jax.checkpoint(with_all, prevent_cse=False), staying)
     return tables + jax.vmap(jnp.diag)(jnp.sum(terms, axis=0))
-
-
-def _unfused(compute: Callable[[], Any], always: Array) -> Any:
-    """``compute()`` in a branch. Fused into a product, a CPU's exponentials are far slower."""
-    shapes = jax.eval_shape(compute)
-    return jax.lax.cond(always, compute, lambda: jax.tree.map(jnp.zeros_like, shapes))
 
 
 def _with_effects(kernels: Kernels, points: Array, others: Array) -> _Rows:

@@ -67,7 +67,7 @@ def _mmd_squared(
 @kernel("energy_distance", static=["unbiased"])
 def _energy_distance(x: Array, y: Array, *, unbiased: bool) -> tuple[Array, list[Check]]:
     points, unit = standardised(jnp.concatenate([x, y]))
-    value = unit * _discrepancy(Kernels(energy=True), points, len(x), unbiased)
+    value = unit * _discrepancy(Kernels(), points, len(x), unbiased)
     return value, [*checks.finite(x=x, y=y), _in_range(value)]
 
 

@@ -144,7 +144,7 @@ def _covariance_statistics(
 ) -> Statistics:
     (x, x_unit), (y, y_unit) = standardised(x), standardised(y)
     if name == "dcov":
-        grams, kernels = [(Gram(x), Gram(y))], [Kernels(energy=True)] * 2
+        grams, kernels = [(Gram(x), Gram(y))], [Kernels()] * 2
     else:
         medians, multiples = (median_scale(x), median_scale(y)), _per_variable(scales, name)
         grams = [(Gram(x, a * medians[0]), Gram(y, b * medians[1])) for a, b in multiples]

@@ -72,3 +72,13 @@ def half_pair_sum(function: Callable[[Any, Any], Any], tiles: Any) -> Any:
         return jax.tree.map(jnp.add, total, sums), None
 
     return jax.lax.scan(jax.checkpoint(add_row, prevent_cse=False), zeros, jnp.arange(n))[0]
+
+
+def unfused(compute: Callable[[], Any], always: Array) -> Any:
+    """``compute()``, stored before it is used; ``always`` is true, but not known to the compiler.
+
+    A CPU's compiler would repeat an exponential for each use, or run it unvectorised inside a
+    matrix product. It drops optimisation barriers first, but keeps branches.
+    """
+    shapes = jax.eval_shape(compute)
+    return jax.lax.cond(always, compute, lambda: jax.tree.map(jnp.zeros_like, shapes))

@@ -131,7 +131,7 @@ def _named_statistics(
 ) -> Statistics:
     points, unit = standardised(pooled)
     if name == "energy":
-        statistics = kernel_statistics(key, Kernels(energy=True), points, n, n_bins)
+        statistics = kernel_statistics(key, Kernels(), points, n, n_bins)
         return statistics._replace(units=(unit,))
     median = median_scale(points)
     multiples = DEFAULT_SCALES[name] if scales is None else scales
