@@ -1,1 +1,1 @@
-"""A tour of jprob on real data. Each module has a ``run(ax)`` that prints and draws."""
+"""A tour of jprob on real data. Each topic has a ``run(ax)`` that prints and draws."""

@@ -79,6 +79,14 @@ def scaling_step(log_excess: Array, mass: Array, dual: Array, extra: Any = None)
     return Step(-log_excess, metric, dual, jnp.sum(mass * jnp.abs(excess)), extra)
 
 
+def symmetric_scaling_step(log_v: Array, balanced: Array, mass: Array, extra: Any = None) -> Step:
+    """The step when rows and columns share the log-scaling: half way to the one that balances."""
+    log_excess = jnp.where(mass > 0, log_v - balanced, 0)
+    dual = jnp.sum(mass * (2 * log_v - jnp.exp(log_excess)))
+    full = scaling_step(log_excess, mass, dual, extra)
+    return full._replace(move=full.move / 2, metric=4 * full.metric)
+
+
 def solve_fixed_point(
     step: Callable[[Array], Step],
     start: Array,

@@ -45,6 +45,15 @@ def envelope(objective: Callable[[Any, Any, Any], Any], value: Any, known: Any, 
     return _envelope(objective, value, known, params)
 
 
+def first_order_only(what: str, value: Any) -> Any:
+    """``value``, for use in `envelope`'s ``held``: a second derivative through it is refused."""
+    return envelope(functools.partial(_refuse, what), value, None, value)
+
+
+def _refuse(what: str, *arguments: Any) -> Any:
+    raise ValueError(f"{what} has first derivatives only.")
+
+
 def _second_argument(function: Callable[..., Any], value: Any, known: Any, params: Any) -> Any:
     return value
 

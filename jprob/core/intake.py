@@ -69,7 +69,9 @@ def probabilities(weights: Array | None, n: int) -> Array:
     """Inside a kernel: the weights scaled to sum to one, or ``n`` equal ones."""
     if weights is None:
         return jnp.full(n, 1 / n, float_type())
-    weights = weights / jax.lax.stop_gradient(jnp.max(weights))  # The sum could overflow.
+    # Scaled first, since the sum could overflow; by a number whose reciprocal does not underflow.
+    largest_divisor = 0.5 / jnp.finfo(weights.dtype).tiny
+    weights = weights / jnp.minimum(jax.lax.stop_gradient(jnp.max(weights)), largest_divisor)
     return weights / jnp.sum(weights)
 
 

@@ -7,19 +7,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.intake import probabilities
-from jprob.core.status import Check, Status
 from jprob.core.stopping import Stopping
 from jprob.dependence import tensor
+from jprob.dependence.derivatives import zero_with_derivative
+from jprob.dependence.estimate import Estimate, tighter
 from jprob.dependence.variable import Variable
 from jprob.transport import outputs, solver
 from jprob.transport.problem import Costs, Problem
 
 # n × n matrices alive at once: in a solve, and under `grad`.
 DENSE_MATRICES = 14
-# A marginal's own transport is solved once and sets the start, so it is solved more tightly.
-MARGINAL_TOL_RATIO = 0.1
-# Potentials whose rounding error is this many times epsilon cannot be solved for.
-MAX_POTENTIAL_NOISE = 1.0
+# Those of them that depend on one variable alone.
+SIDE_MATRICES = 3
 
 
 class Side(NamedTuple):
@@ -30,39 +29,26 @@ class Side(NamedTuple):
     marginal: tensor.Marginal
 
 
-class Estimate(NamedTuple):
-    """ETIC in units of epsilon, and the worst of the solves behind it."""
-
-    value: Array
-    error: Array
-    n_iter: Array
-    largest_potential: Array
-
-    def checks(self, stopping: Stopping) -> list[Check]:
-        noise = self.largest_potential * jnp.finfo(self.value.dtype).eps
-        unresolved = Check(
-            ~(self.error <= stopping.tol) & (noise > MAX_POTENTIAL_NOISE),
-            Status.LOW_PRECISION,
-            "some costs are {0:.1g} times epsilon, too many for the working precision. Raise "
-            "epsilon, use a cost that grows more slowly, or set jax_enable_x64.",
-            (self.largest_potential,),
-        )
-        return [unresolved, *stopping.checks(self.error, self.n_iter)]
-
-
 def prepare_side(variable: Variable, stopping: Stopping) -> Side:
     """Solve a variable's transport to itself, and locate its outliers."""
     costs = variable.costs()
     fixed = jax.lax.stop_gradient(costs)
     mean_cost = jnp.mean(jnp.abs(fixed))
     own = solver.solve(
-        _own_problem(fixed), mean_cost, _tighter(stopping), symmetric=variable.cost is None
+        _own_problem(fixed), mean_cost, tighter(stopping), symmetric=variable.cost is None
     )
     centre = jnp.argmin(jnp.sum(jnp.sqrt(jnp.abs(fixed)), axis=1))
     remoteness = jnp.abs(fixed[:, centre] - fixed[centre, centre])
     density = jnp.exp(own.f[:, None] + own.g[None, :] - fixed)
     marginal = tensor.Marginal(
-        fixed, own.f, own.g, density, remoteness, jnp.median(remoteness), mean_cost
+        fixed,
+        probabilities(None, len(fixed)),
+        own.f,
+        own.g,
+        density,
+        remoteness,
+        jnp.median(remoteness),
+        mean_cost,
     )
     return Side(costs, own, marginal)
 
@@ -78,7 +64,7 @@ def estimate(
     joint = solver.solve(
         _own_problem(left.costs + right.costs[:, columns]),
         left.mean_cost + right.mean_cost,
-        _tighter(stopping) if order is None else stopping,
+        tighter(stopping) if order is None else stopping,
         start=left.g + right.g[columns] if symmetric else None,
         symmetric=symmetric,
     )
@@ -88,22 +74,14 @@ def estimate(
     if order is None:
         owns = ((x.costs, x.own), (y.costs, y.own), (x.costs + y.costs, joint))
         total = sum(outputs.value(_own_problem(costs), own) for costs, own in owns)
-        value += tensor.value_with_derivative(cross, x.costs, y.costs, stopping.tol)
+        value += zero_with_derivative(
+            cross, (x.costs, y.costs), (left.weights, right.weights), stopping.tol
+        )
         value -= (total - jax.lax.stop_gradient(total)) / 2
-    solves = (cross, joint, x.own, y.own)
-    return Estimate(
-        value,
-        jnp.max(jnp.stack([solved.error for solved in solves])),
-        jnp.max(jnp.stack([solved.n_iter for solved in solves])),
-        jnp.max(left.remoteness + right.remoteness),
-    )
+    largest_cost = jnp.max(left.remoteness + right.remoteness) + left.mean_cost + right.mean_cost
+    return Estimate.of(value, (cross, joint, x.own, y.own), largest_cost)
 
 
 def _own_problem(costs: Array) -> Problem:
     weights = probabilities(None, len(costs))
     return Problem(Costs(costs), weights, weights, jnp.ones(()))
-
-
-def _tighter(stopping: Stopping) -> Stopping:
-    floor = jnp.minimum(stopping.tol, tensor.OUTLIER_ULPS * jnp.finfo(stopping.tol.dtype).eps)
-    return stopping._replace(tol=jnp.maximum(MARGINAL_TOL_RATIO * stopping.tol, floor))

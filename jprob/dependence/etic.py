@@ -1,22 +1,45 @@
 """The entropy-regularised optimal transport independence criterion."""
 
+import functools
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jprob.core import checks
 from jprob.core.costs import Cost, as_cost, is_default_cost
+from jprob.core.implicit import envelope, first_order_only
 from jprob.core.intake import ArrayLike, as_optional_scalar, as_paired, as_scalar
 from jprob.core.kernel import kernel
-from jprob.core.memory import require_fit
-from jprob.core.options import as_choice
+from jprob.core.options import as_count, as_key
 from jprob.core.status import Check, Status
-from jprob.core.stopping import DEFAULT_MAX_ITER, Stopping, as_stopping
-from jprob.dependence import dense
-from jprob.dependence.variable import as_variable
+from jprob.core.stopping import Stopping, as_stopping
+from jprob.dependence import dense, features, quadrature
+from jprob.dependence.estimate import Estimate
+from jprob.dependence.methods import Method, choose_method
+from jprob.dependence.nodes import choose_pivots
+from jprob.dependence.variable import Variable, as_variable
 from jprob.transport.divergence import not_below_zero
 
 # The value's error is of the order of the square of these.
 DEFAULT_TOL = {"float32": 1e-3, "float64": 1e-7}
+DEFAULT_MAX_ITER = 5000
+
+
+class _Inputs(NamedTuple):
+    points: tuple[Array, Array]
+    costs: tuple[Cost | None, Cost | None]
+    scales: tuple[Array | None, Array | None]
+    epsilon: Array
+
+    def variables(self, n_components: int | None) -> tuple[Variable, Variable]:
+        x, y = (
+            as_variable(*parts, self.epsilon, n_components)
+            for parts in zip(self.points, self.costs, self.scales, strict=True)
+        )
+        return x, y
 
 
 def etic(
@@ -32,6 +55,10 @@ def etic(
     max_iter: int = DEFAULT_MAX_ITER,
     method: str = "auto",
     key: Array | None = None,
+    max_rank: int | None = None,
+    n_components: int | None = None,
+    rtol: ArrayLike = 1e-2,
+    atol: ArrayLike = 1e-4,
     strict: bool = True,
 ) -> Array:
     r"""Measure the dependence of two variables by ETIC (Liu, Pal and Harchaoui, 2022).
@@ -53,51 +80,112 @@ def etic(
         y_cost: The same for ``y``.
         tol: The L1 marginal error to reach: by default 1e-3 in float32 and 1e-7 in float64.
         max_iter: The most iterations of each solve.
-        method: "auto" or "dense".
-        key: Unused by the dense method.
-        strict: If false, an unconverged solve returns its last iterate.
+        method: "dense" is exact, in O(n³) time and O(n²) memory. "quadrature" is linear in n, for
+            up to about three columns a variable. "features" takes O(n²) time and O(n) memory. The
+            last two need the default costs, and have first derivatives only. "auto" is "dense" if
+            that fits the memory budget, and otherwise goes by the number of columns.
+        key: Draws the random features. Without one, the draws are always the same.
+        max_rank: The nodes or features per variable. By default 512 features; and as many nodes as
+            the data needs, or under ``jit`` and ``vmap`` 32, 128 or 384 for one to three columns.
+        n_components: First project each variable on this many of its principal components.
+        rtol: An approximation is refused, as NOT_CONVERGED, if its estimated error is above both
+            this fraction of its value and ``atol``.
+        atol: See ``rtol``.
+        strict: If false, an unconverged solve or too coarse an approximation is returned.
 
     Example:
         >>> x = np.linspace(-1, 1, 30)
         >>> round(float(jprob.etic(x, x**2)), 3)
         0.189
     """
-    x, y = as_paired(x, y, centre=(is_default_cost(x_cost), is_default_cost(y_cost)))
-    as_choice("method", method, ("auto", "dense"))
-    require_fit("etic", dense.DENSE_MATRICES * len(x) ** 2, "Use fewer pairs")
-    return _etic.with_options(strict=strict)(
-        x,
-        y,
-        as_scalar("epsilon", epsilon),
-        (as_optional_scalar("x_scale", x_scale), as_optional_scalar("y_scale", y_scale)),
+    default_costs = is_default_cost(x_cost), is_default_cost(y_cost)
+    x, y = as_paired(x, y, centre=default_costs)
+    columns = x.shape[1], y.shape[1]
+    if n_components is not None:
+        n_components = as_count("n_components", n_components)
+        columns = min(columns[0], n_components), min(columns[1], n_components)
+        if not all(default_costs):
+            raise ValueError("etic: n_components needs the default costs.")
+    inputs = _Inputs(
+        (x, y),
         (as_cost("x_cost", x_cost, x, x), as_cost("y_cost", y_cost, y, y)),
+        (as_optional_scalar("x_scale", x_scale), as_optional_scalar("y_scale", y_scale)),
+        as_scalar("epsilon", epsilon),
+    )
+    chosen = choose_method(
+        "etic",
+        method,
+        max_rank,
+        n=len(x),
+        columns=columns,
+        default_costs=all(default_costs),
+        scaled_points=lambda: _scaled_points(inputs, n_components),
+    )
+    return _etic.with_options(strict=strict)(
+        inputs,
         as_stopping(tol, max_iter, DEFAULT_TOL),
+        (as_scalar("rtol", rtol), as_scalar("atol", atol)),
+        None if key is None else as_key(key),
+        method=chosen,
+        n_components=n_components,
     )
 
 
-@kernel("etic")
+@kernel("etic", static=["method", "n_components"])
 def _etic(
-    x: Array,
-    y: Array,
-    epsilon: Array,
-    scales: tuple[Array | None, Array | None],
-    costs: tuple[Cost | None, Cost | None],
+    inputs: _Inputs,
     stopping: Stopping,
+    accuracy: tuple[Array, Array],
+    key: Array | None,
+    *,
+    method: Method,
+    n_components: int | None,
 ) -> tuple[Array, list[Check]]:
-    variables = [as_variable(*parts, epsilon) for parts in zip((x, y), costs, scales, strict=True)]
-    symmetric = all(cost is None for cost in costs)
-    x_side, y_side = (dense.prepare_side(variable, stopping) for variable in variables)
-    estimate = dense.estimate(x_side, y_side, stopping, symmetric=symmetric)
+    (x, y), costs, (x_scale, y_scale), epsilon = inputs
+    variables, symmetric = inputs.variables(n_components), all(cost is None for cost in costs)
     failures = checks.finite(x=x, y=y)
-    failures += checks.positive(epsilon=epsilon, x_scale=scales[0], y_scale=scales[1])
-    bad_cost = Check(
-        ~jnp.isfinite(x_side.marginal.mean_cost + y_side.marginal.mean_cost),
-        Status.BAD_INPUT,
-        "a scaled cost is NaN or infinite. Check the cost functions and the scales.",
-    )
+    failures += checks.positive(epsilon=epsilon, x_scale=x_scale, y_scale=y_scale)
+    if method.name == "dense":
+        x_side, y_side = (dense.prepare_side(variable, stopping) for variable in variables)
+        estimate = dense.estimate(x_side, y_side, stopping, symmetric=symmetric)
+    else:
+        estimate, error = _approximate(variables, stopping, key, method)
+        allowed = jnp.maximum(accuracy[0] * epsilon * estimate.value, accuracy[1])
+        message = (
+            f"the {method.name} method's estimated error is {{0:.2g}} on a value of {{1:.3g}}, so "
+            f"the rank must grow: raise max_rank from {max(method.ranks)}. Or raise epsilon or "
+            "rtol. An infinite error means that some points lie beyond the approximation's reach."
+        )
+        details = epsilon * error, epsilon * estimate.value
+        failures += [Check(~(details[0] <= allowed), Status.NOT_CONVERGED, message, details)]
     value = epsilon * estimate.value
-    return not_below_zero(value) if symmetric else value, [
-        *failures,
-        bad_cost,
-        *estimate.checks(stopping),
-    ]
+    return not_below_zero(value) if symmetric else value, failures + estimate.checks(stopping)
+
+
+def _approximate(
+    variables: tuple[Variable, Variable], stopping: Stopping, key: Array | None, method: Method
+) -> tuple[Estimate, Array]:
+    points = tuple(variable.scaled_points() for variable in variables)
+    fixed, stopping = jax.lax.stop_gradient((points, stopping))
+    module: ModuleType
+    if method.name == "quadrature":
+        module, basis = quadrature, tuple(map(choose_pivots, fixed, method.ranks))
+    else:
+        keys = jax.random.split(jax.random.key(0) if key is None else key)
+        columns = (z.shape[1] for z in points)
+        module, basis = features, tuple(map(features.draw_noise, keys, method.ranks, columns))  # type: ignore[arg-type]
+    solved, error = module.solve_with_error(fixed, basis, stopping)
+
+    def objective(known: Any, held: Any, moving: Any) -> Array:
+        # A zero, which is there to refuse a second derivative.
+        guard = sum(0 * z[0, 0] for z in first_order_only(f"etic's {method.name} method", held))
+        return (1 + guard) * module.slope(known, moving)
+
+    value = envelope(objective, solved.estimate.value, (solved, basis, stopping.tol), points)
+    return solved.estimate._replace(value=value), error
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _scaled_points(inputs: _Inputs, n_components: int | None) -> tuple[Array, ...]:
+    variables = jax.lax.stop_gradient(inputs).variables(n_components)
+    return tuple(variable.scaled_points() for variable in variables)

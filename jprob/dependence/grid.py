@@ -1,8 +1,9 @@
-"""The two sums of tensor Sinkhorn over the n × n grid of product atoms, safe from underflow.
+"""The two sums of tensor Sinkhorn over a grid of product atoms, safe from underflow.
 
-Pair i reaches atom (j, k) through the kernel A_ij B_ik. For log-scalings w of the pairs,
+Pair i reaches atom (j, k), of mass a_j b_k, through the kernel A_ij B_ik. For log-scalings w of
+the pairs,
 
-    D_jk = mean_i exp(w_i) A_ij B_ik,        t_i = mean_jk A_ij B_ik / D_jk
+    D_jk = mean_i exp(w_i) A_ij B_ik,        t_i = Σ_jk a_j b_k A_ij B_ik / D_jk
 
 which is two matrix products. An atom far from every pair has a D that underflows whatever the
 scaling of A and B. Such remote atoms are listed, and summed in logarithms at O(n) each.
@@ -24,83 +25,89 @@ MAX_LOG_SCALING = 8.0
 
 
 class Sums(NamedTuple):
-    """``mean(log D)`` is ``log_mean + constant``; the second does not depend on w."""
+    """The atoms' mean of log D is ``log_mean + constant``; the second does not depend on w."""
 
     log_mean: Array
     constant: Array
     t: Array
 
 
-def plain_sums(left: Array, left_transposed: Array, right: Array, log_u: Array) -> Sums:
+def plain_sums(
+    left: Array, left_transposed: Array, right: Array, a: Array, b: Array, log_u: Array
+) -> Sums:
     """The sums by matrix products alone. They are NaN if an atom is remote.
 
     A product is a fifth faster on a CPU if its left factor is stored transposed already.
     """
-    sums = _atom_sums(left_transposed, right, log_u)
+    mass = jnp.outer(a, b)
+    sums = jnp.where(mass > 0, atom_sums(left_transposed, right, log_u), 1)
     near = sums > LEAST_SUM
-    log_mean = _mean(jnp.log(jnp.where(near, sums, jnp.nan)))
-    return Sums(log_mean, jnp.zeros(()), _pair_sums(left, right, jnp.where(near, 1 / sums, jnp.nan)))
+    log_mean = atom_mean(jnp.log(jnp.where(near, sums, jnp.nan)), a, b)
+    inverse = jnp.where(near, mass / sums, jnp.nan)
+    return Sums(log_mean, jnp.zeros(()), pair_sums(left, right, inverse))
 
 
-def stable_sums(log_left: Array, log_right: Array) -> Callable[[Array], Sums]:
+def stable_sums(log_left: Array, log_right: Array, a: Array, b: Array) -> Callable[[Array], Sums]:
     """The sums as a differentiable function of w, for kernels whose columns peak at 1."""
-    n = len(log_left)
     left, right = jnp.exp(log_left), jnp.exp(log_right)
-    remote, order = _remote_atoms(*jax.lax.stop_gradient((log_left, log_right)))
-    n_remote = jnp.sum(remote)
+    present = jnp.outer(a > 0, b > 0)
+    remote, order = _remote_atoms(*jax.lax.stop_gradient((log_left, log_right)), present)
+    n_remote, (n_chunks, size) = jnp.sum(remote & present), order.shape
 
     def sums(log_u: Array) -> Sums:
-        near = jnp.where(remote, 1, _atom_sums(left.T, right, log_u))
+        near = jnp.where(remote, 1, atom_sums(left.T, right, log_u))
         # Dividing by a constant copy first keeps the powers of D out of the derivatives.
         unit = jax.lax.stop_gradient(near)
         ratio = near * (1 / unit)
-        inverse = jnp.where(remote, 0, (1 / ratio) * (1 / unit))
-        log_mean = _mean(jnp.log(ratio) + jnp.log(unit))
+        inverse = jnp.where(remote, 0, (1 / ratio) * (jnp.outer(a, b) / unit))
+        log_mean = atom_mean(jnp.log(ratio) + jnp.log(unit), a, b)
 
         def chunk(number: Array) -> Sums:
-            atoms = order[number]
-            present = (number * n + jnp.arange(n) < n_remote) / n**2
-            exponents = log_left.T[atoms // n] + log_right.T[atoms % n]
+            j, k = jnp.divmod(order[number], size)
+            mass = jnp.where(number * size + jnp.arange(size) < n_remote, a[j] * b[k], 0)
+            exponents = log_left.T[j] + log_right.T[k]
             peaks = jax.lax.stop_gradient(jnp.max(exponents, axis=1))
             terms = jnp.exp(exponents - peaks[:, None])
-            means = terms @ jnp.exp(log_u) / n
-            return Sums(present @ jnp.log(means), present @ peaks, (present / means) @ terms)
+            means = terms @ jnp.exp(log_u) / len(log_u)
+            return Sums(mass @ jnp.log(means), mass @ peaks, (mass / means) @ terms)
 
-        total = Sums(log_mean, jnp.zeros(()), _pair_sums(left, right, inverse))
-        return _add_chunks(total, chunk, -(-n_remote // n), n)
+        total = Sums(log_mean, jnp.zeros(()), pair_sums(left, right, inverse))
+        return _add_chunks(total, chunk, -(-n_remote // size), n_chunks)
 
     return sums
 
 
-def _atom_sums(left_transposed: Array, right: Array, log_u: Array) -> Array:
+def atom_sums(left_transposed: Array, right: Array, log_u: Array) -> Array:
+    """D."""
     return left_transposed @ ((jnp.exp(log_u) / len(log_u))[:, None] * right)
 
 
-def _pair_sums(left: Array, right: Array, inverse: Array) -> Array:
-    product = left @ inverse
+def pair_sums(left: Array, right: Array, per_atom: Array) -> Array:
+    """Σ_jk A_ij B_ik per_atom_jk."""
+    product = left @ per_atom
     # The selection changes no value. It stops XLA from fusing the product into a slower kernel.
-    return jnp.sum(jnp.where(product < 0, 0, product * right), axis=1) / inverse.size
+    return jnp.sum(jnp.where(jnp.isnan(product), jnp.nan, product * right), axis=1)
 
 
-def _mean(matrix: Array) -> Array:
-    """Row by row, since one running sum of n² terms would lose digits that ETIC needs."""
-    return jnp.mean(jnp.mean(matrix, axis=1))
+def atom_mean(matrix: Array, a: Array, b: Array) -> Array:
+    """Row by row, since one running sum over the atoms would lose digits that ETIC needs."""
+    return jnp.sum(a * jnp.sum(matrix * b[None, :], axis=1))
 
 
-def _remote_atoms(log_left: Array, log_right: Array) -> tuple[Array, Array]:
-    """A mask of the remote atoms, and their flat indices first, in n chunks of n."""
-    n = len(log_left)
+def _remote_atoms(log_left: Array, log_right: Array, present: Array) -> tuple[Array, Array]:
+    """A mask of the remote atoms, and in the same shape the flat indices of those with mass."""
+    n, shape = len(log_left), (log_left.shape[1], log_right.shape[1])
 
     def search() -> tuple[Array, Array]:
-        remote = _atom_sums(jnp.exp(log_left).T, jnp.exp(log_right), jnp.zeros(n)) < LEAST_SUM
-        return remote, jnp.flatnonzero(remote, size=n * n).reshape(n, n).astype(jnp.int32)
+        remote = atom_sums(jnp.exp(log_left).T, jnp.exp(log_right), jnp.zeros(n)) < LEAST_SUM
+        return remote, jnp.flatnonzero(remote & present, size=remote.size).reshape(shape).astype(jnp.int32)
 
     # One pair that reaches every atom rules them out without a matrix product.
     best_reach = jnp.max(jnp.min(log_left, axis=1) + jnp.min(log_right, axis=1))
     return jax.lax.cond(
         in_any_lane(best_reach < math.log(n * LEAST_SUM)),
         search,
-        lambda: (jnp.zeros((n, n), bool), jnp.zeros((n, n), jnp.int32)),
+        lambda: (jnp.zeros(shape, bool), jnp.zeros(shape, jnp.int32)),
     )
 
 

@@ -1,4 +1,4 @@
-"""Tensor Sinkhorn from the n observed pairs to the n² atoms of the product of their marginals.
+"""Tensor Sinkhorn from the n observed pairs to the atoms of the product of their marginals.
 
 Costs and potentials are in units of epsilon. The solver's start is the product of each marginal's
 transport to itself, which is the solution under exact independence; `excess` is what the true
@@ -15,28 +15,25 @@ from jax import Array
 from jprob.core.annealing import STAGE_TOL, anneal, hottest_epsilon
 from jprob.core.control import only_if
 from jprob.core.fixed_point import FixedPoint, Step, scaling_step, solve_fixed_point
-from jprob.core.implicit import envelope, implicit_solution
 from jprob.core.stopping import Stopping
-from jprob.dependence.grid import MAX_LOG_SCALING, Sums, plain_sums, stable_sums
+from jprob.dependence.estimate import LEAST_TOL_ULPS
+from jprob.dependence.grid import MAX_LOG_SCALING, Sums, atom_mean, plain_sums, stable_sums
 from jprob.transport.solver import LARGE_EPSILON
 
 # Well-scaled data converges in a few steps; after this many the stages take over.
 PLAIN_PATIENCE = 30
 # A pair is an outlier if its cost to the centre is this many times epsilon and the median one.
 OUTLIER_RATIO = 25.0
-# The outliers' marginals must be right to this fraction of one atom, or to this many ulps each.
+# The outliers' marginals must be right to this fraction of one atom, or as far as rounding allows.
 OUTLIER_ATOMS = 0.3
-OUTLIER_ULPS = 100
-# The value's error is of the order of tol², a derivative's of tol: it gets a tighter solve.
-DERIVATIVE_TOL_RATIO = 0.02
-DERIVATIVE_MAX_ITER = 200
 
 
 class Marginal(NamedTuple):
     """One variable, with its rows in the order of the pairs. Nothing in it carries a derivative.
 
     Attributes:
-        costs: From the pairs to the variable's values.
+        costs: From the pairs to the variable's values, or to nodes that stand in for them.
+        weights: The values' masses.
         f: The pairs' potential in the variable's transport to itself.
         g: The values' potential.
         density: That transport's density, exp(f + g - costs).
@@ -46,6 +43,7 @@ class Marginal(NamedTuple):
     """
 
     costs: Array
+    weights: Array
     f: Array
     g: Array
     density: Array
@@ -76,14 +74,14 @@ class Solution(NamedTuple):
 def solve(x: Marginal, y: Marginal, stopping: Stopping, *, symmetric: bool) -> Solution:
     """Try the marginals' own kernels; if that fails, stabilise and lower epsilon in stages."""
     one, transposed = jnp.ones(()), x.density if symmetric else x.density.T
-    found = _iterate(
-        lambda log_u: plain_sums(x.density, transposed, y.density, log_u),
-        _outliers(x, y, one),
+    found = iterate(
+        lambda log_u: plain_sums(x.density, transposed, y.density, x.weights, y.weights, log_u),
+        find_outliers(x, y, one),
         stopping._replace(max_iter=jnp.minimum(stopping.max_iter, PLAIN_PATIENCE)),
     )
     underflowed = jnp.isnan(found.step.error)
     log_u = jnp.where(underflowed, 0, found.point)
-    plain = Solution(x.f + log_u, y.f, _value(found), found.step.error, found.n_iter)
+    plain = Solution(x.f + log_u, y.f, dual_value(found), found.step.error, found.n_iter)
 
     def in_stages(plain: Solution) -> Solution:
         return anneal(
@@ -107,15 +105,10 @@ def solve(x: Marginal, y: Marginal, stopping: Stopping, *, symmetric: bool) -> S
     )
 
 
-def value_with_derivative(solution: Solution, x_costs: Array, y_costs: Array, tol: Array) -> Array:
-    """Zero, with the derivatives that the transport's value has in the two cost matrices."""
-    known = jax.lax.stop_gradient((solution.x_part, solution.y_part, tol))
-    return envelope(_dual, jnp.zeros(()), known, (x_costs, y_costs))
-
-
-def _iterate(sums: Callable[[Array], Sums], outliers: Array, limits: Stopping) -> FixedPoint:
+def iterate(sums: Callable[[Array], Sums], outliers: Array, limits: Stopping) -> FixedPoint:
+    """Solve for the pairs' log-scalings, given the function that forms the sums."""
     n = len(outliers)
-    rounding = OUTLIER_ULPS * jnp.finfo(limits.tol.dtype).eps
+    rounding = LEAST_TOL_ULPS * jnp.finfo(limits.tol.dtype).eps
     allowed = jnp.maximum(OUTLIER_ATOMS / n, rounding * jnp.sum(outliers))
 
     def step(log_u: Array) -> Step:
@@ -132,17 +125,25 @@ def _iterate(sums: Callable[[Array], Sums], outliers: Array, limits: Stopping) -
     )
 
 
-def _value(found: FixedPoint) -> Array:
+def dual_value(found: FixedPoint) -> Array:
     """The dual after one more half step, which is free."""
     return found.step.dual + jnp.mean(found.step.move) - found.step.extra
 
 
-def _outliers(x: Marginal, y: Marginal, temperature: Array) -> Array:
+def find_outliers(x: Marginal, y: Marginal, temperature: Array | float) -> Array:
+    """The pairs that lie far out in either variable."""
     threshold = OUTLIER_RATIO * jnp.maximum(temperature, x.typical + y.typical)
     return x.remoteness + y.remoteness > threshold
 
 
-def _log_kernel(costs: Array, potential: Array, temperature: Array | float) -> tuple[Array, Array]:
+def unresolved_cost(x: Marginal, y: Marginal) -> Array:
+    """The most that the value misses where rounding hides a single atom of the outliers."""
+    outliers, rounding = find_outliers(x, y, 1.0), LEAST_TOL_ULPS * jnp.finfo(x.f.dtype).eps
+    hidden = rounding * jnp.sum(outliers) > OUTLIER_ATOMS / len(outliers)
+    return rounding * jnp.mean(jnp.where(outliers & hidden, x.remoteness + y.remoteness, 0))
+
+
+def log_kernel(costs: Array, potential: Array, temperature: Array | float) -> tuple[Array, Array]:
     """A log-kernel whose columns peak at zero, and what was taken from each column for that."""
     gains = potential[:, None] - costs
     peaks = jax.lax.stop_gradient(jnp.max(gains, axis=0))
@@ -159,14 +160,19 @@ def _stage(
     gained -= gained[jnp.argmin(remoteness)]
     x_gain = gained * (x.remoteness + temperature) / (remoteness + 2 * temperature)
     x_part, y_part = x.f + x_gain, y.f + (gained - x_gain)
-    log_left, x_peaks = _log_kernel(x.costs, x_part, temperature)
-    log_right, y_peaks = _log_kernel(y.costs, y_part, temperature)
-    found = _iterate(stable_sums(log_left, log_right), _outliers(x, y, temperature), limits)
-    absorbed = jnp.mean((x_part - x.f) - (x_peaks + x.g) + (y_part - y.f) - (y_peaks + y.g))
+    log_left, x_peaks = log_kernel(x.costs, x_part, temperature)
+    log_right, y_peaks = log_kernel(y.costs, y_part, temperature)
+    found = iterate(
+        stable_sums(log_left, log_right, x.weights, y.weights),
+        find_outliers(x, y, temperature),
+        limits,
+    )
+    absorbed = jnp.mean((x_part - x.f) + (y_part - y.f))
+    absorbed -= x.weights @ (x_peaks + x.g) + y.weights @ (y_peaks + y.g)
     solution = Solution(
         x_part + temperature * found.point,
         y_part,
-        absorbed + temperature * _value(found),
+        absorbed + temperature * dual_value(found),
         found.step.error,
         found.n_iter,
     )
@@ -182,35 +188,5 @@ def _resharpened(x: Marginal, y: Marginal, solution: Solution) -> Solution:
     right = jnp.expm1(y.f[:, None] + y.g[None, :] - y.costs)
     means = jnp.mean(left, axis=0)[:, None] + jnp.mean(right, axis=0)[None, :]
     less_one = means + left.T @ right / len(left)
-    excess = jnp.mean(log_u) - jnp.mean(jnp.mean(jnp.log1p(less_one), axis=1))
+    excess = jnp.mean(log_u) - atom_mean(jnp.log1p(less_one), x.weights, y.weights)
     return solution._replace(excess=jnp.where(jnp.min(less_one) > -0.9, excess, solution.excess))
-
-
-def _sums_at(parts: tuple[Array, Array], costs: tuple[Array, Array]) -> Callable[[Array], Sums]:
-    return stable_sums(
-        *(_log_kernel(c, part, 1.0)[0] for c, part in zip(costs, parts, strict=True))
-    )
-
-
-def _residual(
-    log_u: Array, parts: tuple[Array, Array], costs: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    log_excess = log_u + jnp.log(_sums_at(parts, costs)(log_u).t)
-    marginal = jax.lax.stop_gradient(jnp.exp(log_excess)) / len(log_u)
-    # The last term fixes the free constant.
-    return log_excess + marginal @ log_u, marginal
-
-
-def _dual(
-    known: tuple[Array, Array, Array], held: tuple[Array, Array], moving: tuple[Array, Array]
-) -> Array:
-    x_part, y_part, tol = known
-    parts = x_part, y_part
-    tighter = jnp.maximum(DERIVATIVE_TOL_RATIO * tol, OUTLIER_ULPS * jnp.finfo(tol.dtype).eps)
-    found = _iterate(
-        _sums_at(parts, jax.lax.stop_gradient(held)),
-        jnp.zeros(len(x_part), bool),
-        Stopping(tighter, jnp.array(DERIVATIVE_MAX_ITER)),
-    )
-    log_u = implicit_solution(_residual, found.point + found.step.move, parts, held)
-    return -_sums_at(parts, moving)(log_u).log_mean

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.costs import Cost, cost_matrix
@@ -20,12 +21,24 @@ class Variable(NamedTuple):
         """The n × n costs, in units of epsilon."""
         return divide(cost_matrix(self.cost, self.points), self.width)
 
+    def scaled_points(self) -> Array:
+        """For the default cost: points whose squared distances are those costs."""
+        return divide(self.points, jnp.sqrt(self.width))
 
-def as_variable(points: Array, cost: Cost | None, scale: Array | None, epsilon: Array) -> Variable:
+
+def as_variable(
+    points: Array,
+    cost: Cost | None,
+    scale: Array | None,
+    epsilon: Array,
+    n_components: int | None = None,
+) -> Variable:
     """Inside a kernel: apply the default scale, in units in which nothing overflows."""
     if cost is None:
         points, unit = standardised(points)
         scale = None if scale is None else scale / unit / unit
-    return Variable(
-        points, cost, epsilon * (median_scale(points, cost) if scale is None else scale)
-    )
+    if n_components is not None and n_components < points.shape[1]:
+        points -= jnp.mean(points, axis=0, keepdims=True)
+        points @= jnp.linalg.svd(points, full_matrices=False)[2][:n_components].T
+    width = epsilon * (median_scale(points, cost) if scale is None else scale)
+    return Variable(points, cost, width)

@@ -18,7 +18,7 @@ from jax import Array
 
 from jprob.core.annealing import anneal, hottest_epsilon
 from jprob.core.control import only_if
-from jprob.core.fixed_point import Step, scaling_step, solve_fixed_point
+from jprob.core.fixed_point import Step, scaling_step, solve_fixed_point, symmetric_scaling_step
 from jprob.core.stopping import Stopping
 from jprob.core.units import divide
 from jprob.transport.problem import Costs, Problem
@@ -121,10 +121,7 @@ def _iterate(problem: Problem, base_g: Array, limits: Stopping, symmetric: bool)
         log_u = -jnp.log(row_sums)
         if symmetric:
             balanced = (base_f - base_g) / epsilon + log_u
-            log_excess = jnp.where(b > 0, log_v - balanced, 0)
-            dual = jnp.sum(b * (2 * log_v - jnp.exp(log_excess)))
-            full = scaling_step(log_excess, b, dual, (log_u, balanced))
-            return full._replace(move=full.move / 2, metric=4 * full.metric)
+            return symmetric_scaling_step(log_v, balanced, b, (log_u, balanced))
         balanced = -jnp.log(jnp.maximum(column_sums, jnp.finfo(b.dtype).tiny))
         dual = jnp.sum(b * log_v) + jnp.sum(a * log_u)
         return scaling_step(log_v - balanced, b, dual, (log_u, balanced))

@@ -1,0 +1,120 @@
+"""ETIC in time linear in n: on the product's side, each marginal is replaced by weighted nodes.
+
+Only `tensor`'s excess is integrated that way. It vanishes under exact independence, so the
+quadrature's error is relative to ETIC and not to the far larger terms that ETIC is made of.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import logsumexp
+
+from jprob.core.distances import squared_distances
+from jprob.core.stopping import Stopping
+from jprob.dependence import low_rank, tensor
+from jprob.dependence.derivatives import zero_with_derivative
+from jprob.dependence.estimate import Estimate, tighter
+from jprob.dependence.nodes import Pivots, node_weights
+
+# n × m matrices per variable that are alive at once.
+MATRICES = 7
+# The error is estimated from the change when only this share of the nodes is used.
+COARSE_SHARE = 0.75
+# That solve is only a check, so it is not worth a long search.
+COARSE_MAX_ITER = 300
+# With a larger residual some point has no node near it, which both ranks would miss alike.
+MAX_RESIDUAL = 0.05
+
+
+class Side(NamedTuple):
+    """All that depends on one variable alone."""
+
+    factor: Array
+    own: low_rank.OwnTransport
+    marginal: tensor.Marginal
+
+
+class Solved(NamedTuple):
+    """An estimate, with the O(n) vectors that its derivative needs."""
+
+    estimate: Estimate
+    cross: tensor.Solution
+    potentials: tuple[Array, Array, Array]
+    weights: tuple[Array, Array]
+    # What the outliers' tolerance may leave out of the value.
+    unresolved: Array
+
+
+def prepare_side(points: Array, pivots: Pivots, stopping: Stopping) -> Side:
+    """Solve a variable's transport to itself, and extend its potential to the nodes."""
+    own = low_rank.solve_own((pivots.factor,), tighter(stopping))
+    costs = squared_distances(points, pivots.nodes)
+    weights, g = node_weights(pivots, costs), _node_potential(own.f, costs)
+    centre = pivots.nodes[jnp.argmin(jnp.sum(jnp.sqrt(costs), axis=0))]
+    remoteness = jnp.sum((points - centre[None, :]) ** 2, axis=1)
+    density = jnp.exp(own.f[:, None] + g[None, :] - costs)
+    typical, mean_cost = jnp.median(remoteness), jnp.mean(costs @ weights)
+    marginal = tensor.Marginal(costs, weights, own.f, g, density, remoteness, typical, mean_cost)
+    return Side(pivots.factor, own, marginal)
+
+
+def solve(x: Side, y: Side, stopping: Stopping, order: Array | None = None) -> Solved:
+    """ETIC, perhaps with y in another order. It carries no derivative."""
+    left, right = x.marginal, y.marginal if order is None else y.marginal.permuted(order)
+    cross = tensor.solve(left, right, stopping, symmetric=False)
+    factors = x.factor, y.factor if order is None else y.factor[order]
+    joint = low_rank.solve_own(factors, tighter(stopping), left.f + right.f)
+    value = cross.excess + low_rank.own_terms(left.f, right.f, joint.f)
+    remoteness = left.remoteness + right.remoteness
+    estimate = Estimate.of(value, (cross, joint, x.own, y.own), jnp.max(remoteness))
+    potentials, weights = (left.f, right.f, joint.f), (left.weights, right.weights)
+    return Solved(estimate, cross, potentials, weights, tensor.unresolved_cost(left, right))
+
+
+def solve_with_error(
+    points: tuple[Array, Array], pivots: tuple[Pivots, Pivots], stopping: Stopping
+) -> tuple[Solved, Array]:
+    """The solution with all the nodes, and an estimate of its error."""
+
+    def with_share(share: Array) -> Solved:
+        most = jnp.where(share < 1, COARSE_MAX_ITER, stopping.max_iter)
+        limits = stopping._replace(max_iter=jnp.minimum(stopping.max_iter, most))
+
+        def side(points: Array, pivots: Pivots) -> Side:
+            # A factorisation with a node for every distinct point has no error to estimate.
+            exact = jnp.max(jnp.min(squared_distances(points, pivots.nodes), axis=1)) == 0
+            count = jnp.ceil(jnp.where(exact, 1, share) * pivots.count).astype(jnp.int32)
+            return prepare_side(points, pivots.first(count), limits)
+
+        return solve(side(points[0], pivots[0]), side(points[1], pivots[1]), limits)
+
+    both = jax.lax.map(with_share, jnp.array([1, COARSE_SHARE]))
+    solved = jax.tree.map(lambda leaf: leaf[0], both)
+    error = jnp.abs(both.estimate.value[1] - solved.estimate.value) + solved.unresolved
+    covered = jnp.maximum(pivots[0].residual, pivots[1].residual) <= MAX_RESIDUAL
+    return solved, jnp.where(covered, error, jnp.inf)
+
+
+def slope(known: tuple[Solved, tuple[Pivots, Pivots], Array], points: tuple[Array, Array]) -> Array:
+    """A function with ETIC's first derivatives in the points."""
+    solved, pivots, tol = known
+
+    def node_costs(points: Array, pivots: Pivots, weights: Array) -> Array:
+        # Each node moves with the points that it stands for.
+        pull = pivots.spread_onto_nodes(points - jax.lax.stop_gradient(points))
+        inverse = jnp.where(weights > 0, 1 / weights, 0)
+        return squared_distances(points, pivots.nodes + inverse[:, None] * pull)
+
+    x_costs, y_costs = map(node_costs, points, pivots, solved.weights)
+    x_f, y_f, _ = solved.potentials
+    excess = zero_with_derivative(solved.cross, (x_costs, y_costs), solved.weights, tol)
+    excess -= solved.weights[0] @ _node_potential(x_f, x_costs)
+    excess -= solved.weights[1] @ _node_potential(y_f, y_costs)
+    factors = pivots[0].factor_at(points[0]), pivots[1].factor_at(points[1])
+    return excess + low_rank.own_terms_slope(*factors, *solved.potentials)
+
+
+def _node_potential(f: Array, costs: Array) -> Array:
+    return jnp.log(len(f)) - logsumexp(f[:, None] - costs, axis=0)

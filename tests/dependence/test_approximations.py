@@ -1,0 +1,81 @@
+import jax
+import numpy as np
+import pytest
+
+import jprob
+from tests.dependence.oracle import explicit_etic, scaled_squares
+
+N = 150
+
+
+def sample(rng, tails="normal", slope=0.6):
+    x, noise = rng.normal(size=(2, N, 2)) if tails == "normal" else rng.standard_t(3, (2, N, 2))
+    return x, (slope * x + noise)[:, 0]
+
+
+def by_quadrature(x, y, **options):
+    return jprob.etic(x, y, method="quadrature", max_rank=64, **options)
+
+
+def by_features(x, y, **options):
+    return jprob.etic(x, y, method="features", max_rank=2048, **options)
+
+
+@pytest.mark.parametrize(("tails", "slope"), [("normal", 0), ("normal", 0.6), ("t3", 0), ("t3", 0.6)])
+def test_quadrature_with_far_fewer_nodes_than_points_agrees_with_dense(rng, tails, slope):
+    x, y = sample(rng, tails, slope)
+    np.testing.assert_allclose(by_quadrature(x, y), jprob.etic(x, y), rtol=1e-2)
+
+
+def test_quadrature_is_exact_for_a_few_distinct_values_and_follows_outliers(rng):
+    x, y = (np.round(z) for z in sample(rng))
+    x[0], y[1] = 300, -300
+    np.testing.assert_allclose(by_quadrature(x, y), jprob.etic(x, y), rtol=1e-3)
+
+
+def test_too_few_nodes_or_features_are_refused_and_not_returned(rng):
+    x, y = sample(rng)
+    for approximate in (by_quadrature, by_features):
+        with pytest.raises(jprob.NumericalError, match="rank must grow"):
+            approximate(x, y, epsilon=0.03)
+
+
+def test_features_meet_the_tolerance_that_they_claim_and_refuse_an_outlier(rng):
+    x, y = sample(rng)
+    np.testing.assert_allclose(by_features(x, y, rtol=0.2), jprob.etic(x, y), rtol=0.2)
+    x[0], y[1] = 300, -300
+    with pytest.raises(jprob.NumericalError, match="error is inf"):
+        by_features(x, y, rtol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("approximate", "tolerance"), [(by_quadrature, 0.02), (by_features, 0.2)], ids=["nodes", "features"]
+)
+def test_the_gradient_matches_differences_of_dense_etic(rng, approximate, tolerance):
+    x, y = sample(rng)
+    gradient = jax.jit(jax.grad(lambda y: approximate(x, y, y_scale=1.0, rtol=0.2)))(y)
+    for direction in (x[:, 0], y, np.sign(gradient) * rng.uniform(size=N)):
+        ends = [jprob.etic(x, y + t * direction, y_scale=1.0, tol=1e-4) for t in (0.01, -0.01)]
+        np.testing.assert_allclose(gradient @ direction, (ends[0] - ends[1]) / 0.02, rtol=tolerance)
+
+
+def test_a_second_derivative_of_an_approximation_is_refused(rng):
+    x, y = sample(rng)
+    with pytest.raises(ValueError, match="first derivatives only"):
+        jax.eval_shape(jax.hessian(lambda epsilon: by_features(x, y, epsilon=epsilon)), 1.0)
+
+
+def test_auto_leaves_dense_past_the_budget_and_principal_components_come_first(rng):
+    x, y = (z[:60] for z in sample(rng))
+    wide = np.outer(x[:, 0], [1, 2, 3, 4, 5]) + 1e-3 * rng.normal(size=(60, 5))
+    with jprob.memory_budget(150_000):
+        with pytest.raises(ValueError, match="quadrature"):
+            jprob.etic(wide, y, method="dense")
+        value = jprob.etic(wide, y, n_components=1)
+    np.testing.assert_allclose(value, explicit_etic(scaled_squares(x[:, 0]), scaled_squares(y)), rtol=1e-2)
+
+
+@pytest.mark.parametrize("method", ["dense", "quadrature", "features"])
+def test_a_job_past_the_budget_is_refused_before_it_starts(method):
+    with jprob.memory_budget(2**24), pytest.raises(ValueError, match="over the memory budget"):
+        jprob.etic(np.zeros(10**6), np.zeros(10**6), method=method)
