@@ -26,6 +26,9 @@ from jprob.transport.divergence import not_below_zero
 # The value's error is of the order of the square of these.
 DEFAULT_TOL = {"float32": 1e-3, "float64": 1e-7}
 DEFAULT_MAX_ITER = 5000
+DEFAULT_RTOL = 0.01
+# Random features are right to 2-10%, and the estimate of their error is two or three times that.
+FEATURES_RTOL = 0.3
 
 
 class _Inputs(NamedTuple):
@@ -57,7 +60,7 @@ def etic(
     key: Array | None = None,
     max_rank: int | None = None,
     n_components: int | None = None,
-    rtol: ArrayLike = 1e-2,
+    rtol: ArrayLike | None = None,
     atol: ArrayLike = 1e-4,
     strict: bool = True,
 ) -> Array:
@@ -89,7 +92,8 @@ def etic(
             the data needs, or under ``jit`` and ``vmap`` 32, 128 or 384 for one to three columns.
         n_components: First project each variable on this many of its principal components.
         rtol: An approximation is refused, as NOT_CONVERGED, if its estimated error is above both
-            this fraction of its value and ``atol``.
+            this fraction of its value and ``atol``. The default is 0.01, or 0.3 if random features
+            were asked for by name.
         atol: See ``rtol``.
         strict: If false, an unconverged solve or too coarse an approximation is returned.
 
@@ -121,6 +125,8 @@ def etic(
         default_costs=all(default_costs),
         scaled_points=lambda: _scaled_points(inputs, n_components),
     )
+    if rtol is None:
+        rtol = FEATURES_RTOL if method == "features" else DEFAULT_RTOL
     return _etic.with_options(strict=strict)(
         inputs,
         as_stopping(tol, max_iter, DEFAULT_TOL),

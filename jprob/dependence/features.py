@@ -8,7 +8,7 @@ from jax import Array
 from jax.nn import logsumexp
 
 from jprob.core.blocks import sum_blocks
-from jprob.core.distances import squared_distances
+from jprob.core.distances import safe_sqrt, squared_distances
 from jprob.core.intake import probabilities
 from jprob.core.memory import how_many_fit
 from jprob.core.stopping import Stopping
@@ -48,7 +48,7 @@ def draw_noise(key: Array, n_features: int, d: int) -> Array:
 
 
 def feature_map(points: Array, noise: Array) -> tuple[Array, Array]:
-    """Features whose inner products estimate exp(-|x - x'|²), and their least log K_ii.
+    """Features whose inner products estimate exp(-|x - x'|²), and how far points lie beyond.
 
     The kernel is proportional to ∫ exp(-2|x - w|² - 2|x' - w|²) dw, which is sampled with w a
     little wider than the data. Rows are then given unit length, which makes K_ii exact.
@@ -58,7 +58,8 @@ def feature_map(points: Array, noise: Array) -> tuple[Array, Array]:
     logs = -4 * squared_distances(centred, noise * jnp.sqrt(variances)[None, :])
     logs += jnp.sum(noise**2, axis=1)[None, :] / 2 + jnp.sum(jnp.log(8 * variances)) / 2
     log_norms = logsumexp(logs, axis=1, keepdims=True)
-    return jnp.exp((logs - log_norms) / 2), jnp.min(log_norms) - jnp.log(len(noise))
+    shortfall = LEAST_LOG_DIAGONAL + jnp.log(len(noise)) - log_norms[:, 0]
+    return jnp.exp((logs - log_norms) / 2), safe_sqrt(shortfall / 4)
 
 
 def prepare_side(points: Array, noise: Array, stopping: Stopping) -> Side:
@@ -97,8 +98,10 @@ def solve_with_error(
     # The bias falls no slower than the standard error, which four groups halve.
     bias = jnp.abs(jnp.mean(values) - solved.estimate.value)
     error = bias + 2 * jnp.std(values, ddof=1) / jnp.sqrt(N_GROUPS)
-    reach = jnp.minimum(*(feature_map(*side)[1] for side in zip(points, noise, strict=True)))
-    return solved, jnp.where(reach > LEAST_LOG_DIAGONAL, error, jnp.inf)
+    # Points beyond every feature are in effect pulled in. That matters where it happens in both
+    # variables: to one pair, or to one atom of the product.
+    x_pull, y_pull = (feature_map(*side)[1] for side in zip(points, noise, strict=True))
+    return solved, error + jnp.mean(x_pull * y_pull) + jnp.mean(x_pull) * jnp.mean(y_pull)
 
 
 def slope(known: tuple[Solved, tuple[Array, Array], Array], points: tuple[Array, Array]) -> Array:

@@ -37,14 +37,14 @@ def test_too_few_nodes_or_features_are_refused_and_not_returned(rng):
     x, y = sample(rng)
     for approximate in (by_quadrature, by_features):
         with pytest.raises(jprob.NumericalError, match="rank must grow"):
-            approximate(x, y, epsilon=0.03)
+            approximate(x, y, epsilon=0.03, rtol=0.01)
 
 
 def test_features_meet_the_tolerance_that_they_claim_and_refuse_an_outlier(rng):
     x, y = sample(rng)
     np.testing.assert_allclose(by_features(x, y, rtol=0.2), jprob.etic(x, y), rtol=0.2)
     x[0], y[1] = 300, -300
-    with pytest.raises(jprob.NumericalError, match="error is inf"):
+    with pytest.raises(jprob.NumericalError, match="rank must grow"):
         by_features(x, y, rtol=0.2)
 
 
