@@ -67,7 +67,9 @@ def timing_table(n: int) -> None:
         seconds, result = time_warm(solve)
         peers = [
             time_warm(
-                functools.partial(ott_solve, *points, epsilon, MAX_ITER, log_domain=log, momentum=True),
+                functools.partial(
+                    ott_solve, *points, epsilon, MAX_ITER, log_domain=log, momentum=True
+                ),
                 seconds=0,
             )
             for log in (False, True)

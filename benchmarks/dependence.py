@@ -53,7 +53,10 @@ def scaled_up(run: Callable[[int], Any]) -> float:
     """The time of a peer's full test, from its set-up time and its time per permutation."""
     run(2)
     short, long = (time_once(functools.partial(run, k * PEER_RESAMPLES))[0] for k in (1, 2))
-    return min(short + (long - short) * (N_RESAMPLES / PEER_RESAMPLES - 1), long * N_RESAMPLES / (2 * PEER_RESAMPLES))
+    return min(
+        short + (long - short) * (N_RESAMPLES / PEER_RESAMPLES - 1),
+        long * N_RESAMPLES / (2 * PEER_RESAMPLES),
+    )
 
 
 def tests_table() -> None:

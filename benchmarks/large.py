@@ -57,7 +57,9 @@ def quadrature_table() -> None:
 
 def features_table(n: int = 1000, n_keys: int = 4) -> None:
     ranks = (128, 512)
-    print_header(f"Root-mean-square relative error of features, n = {n}", ["d", "dense", *map(str, ranks)])
+    print_header(
+        f"Root-mean-square relative error of features, n = {n}", ["d", "dense", *map(str, ranks)]
+    )
     for d in (2, 5, 10):
         x, y = (np.pad(z, ((0, 0), (0, 10 - d))) for z in pairs(n, d))
         exact = jprob.etic(x, y)

@@ -130,7 +130,9 @@ def solve_table(sizes: list[int]) -> None:
     for n, d, relative in itertools.product(sizes, DIMENSIONS, RELATIVE_EPSILONS):
         x, y, mean_cost = clouds(n, d)
         epsilon, points = relative * mean_cost, (jnp.asarray(x), jnp.asarray(y))
-        seconds, (value, _, _) = time_warm(functools.partial(ours, *points, jnp.float32(epsilon)), seconds=0.1)
+        seconds, (value, _, _) = time_warm(
+            functools.partial(ours, *points, jnp.float32(epsilon)), seconds=0.1
+        )
         eagerly = functools.partial(jprob.sinkhorn, x, y, epsilon=epsilon, tol=TOL)
         eager, _ = time_warm(eagerly, seconds=0.1)
         assert np.isfinite(value)
@@ -138,7 +140,7 @@ def solve_table(sizes: list[int]) -> None:
         ratios.append(peer / seconds)
         timed = ("", f"> {TIME_LIMIT}") if name == "none" else (duration(peer), f"{ratios[-1]:.1f}")
         print_row(n, d, relative, duration(seconds), duration(eager), name, *timed)
-    print(f"\nLeast ratio {min(ratios):.1f}, geometric mean {statistics.geometric_mean(ratios):.1f}")
+    print(f"\nLeast {min(ratios):.1f}, geometric mean {statistics.geometric_mean(ratios):.1f}")
 
 
 def batch_table(sizes: list[int]) -> None:
@@ -161,7 +163,10 @@ def batch_table(sizes: list[int]) -> None:
         seconds, (values, _, _) = time_warm(functools.partial(batched, *points, epsilon))
         assert np.isfinite(values).all()
         settings = [
-            (f"ott-jax {'log' if log else 'kernel'}{' momentum' * momentum}", functools.partial(ott_batch, log, momentum, *points, epsilon))
+            (
+                f"ott-jax {'log' if log else 'kernel'}{' momentum' * momentum}",
+                functools.partial(ott_batch, log, momentum, *points, epsilon),
+            )
             for log, momentum in itertools.product((False, True), repeat=2)
         ]
         settings += [

@@ -1,7 +1,6 @@
 """The entropy-regularised optimal transport independence criterion."""
 
 import functools
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -16,10 +15,9 @@ from jprob.core.kernel import kernel
 from jprob.core.options import as_count, as_key
 from jprob.core.status import Check, Status
 from jprob.core.stopping import Stopping, as_stopping
-from jprob.dependence import dense, features, quadrature
+from jprob.dependence import dense
 from jprob.dependence.estimate import Estimate
 from jprob.dependence.methods import Method, choose_method
-from jprob.dependence.nodes import choose_pivots
 from jprob.dependence.variable import Variable, as_variable
 from jprob.transport.divergence import not_below_zero
 
@@ -173,13 +171,8 @@ def _approximate(
 ) -> tuple[Estimate, Array]:
     points = tuple(variable.scaled_points() for variable in variables)
     fixed, stopping = jax.lax.stop_gradient((points, stopping))
-    module: ModuleType
-    if method.name == "quadrature":
-        module, basis = quadrature, tuple(map(choose_pivots, fixed, method.ranks))
-    else:
-        keys = jax.random.split(jax.random.key(0) if key is None else key)
-        columns = (z.shape[1] for z in points)
-        module, basis = features, tuple(map(features.draw_noise, keys, method.ranks, columns))  # type: ignore[arg-type]
+    key, module = jax.random.key(0) if key is None else key, method.approximation
+    basis = tuple(method.basis(position, z, key) for position, z in enumerate(fixed))
     solved, error = module.solve_with_error(fixed, basis, stopping)
 
     def objective(known: Any, held: Any, moving: Any) -> Array:

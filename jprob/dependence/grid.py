@@ -100,7 +100,9 @@ def _remote_atoms(log_left: Array, log_right: Array, present: Array) -> tuple[Ar
 
     def search() -> tuple[Array, Array]:
         remote = atom_sums(jnp.exp(log_left).T, jnp.exp(log_right), jnp.zeros(n)) < LEAST_SUM
-        return remote, jnp.flatnonzero(remote & present, size=remote.size).reshape(shape).astype(jnp.int32)
+        return remote, jnp.flatnonzero(remote & present, size=remote.size).reshape(shape).astype(
+            jnp.int32
+        )
 
     # One pair that reaches every atom rules them out without a matrix product.
     best_reach = jnp.max(jnp.min(log_left, axis=1) + jnp.min(log_right, axis=1))

@@ -1,16 +1,20 @@
-"""Choose how ETIC is computed, and at what rank."""
+"""The ways to compute ETIC, and the choice of one and of its rank."""
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
 
 from jprob.core.memory import fits, how_many_fit, require_fit
 from jprob.core.options import as_choice, as_count
+from jprob.core.stopping import Stopping
 from jprob.dependence import dense, features, quadrature
+from jprob.dependence.estimate import Estimate
 from jprob.dependence.nodes import choose_pivots
+from jprob.dependence.variable import Variable
 
 # The nodes needed grow exponentially with the number of columns.
 MAX_QUADRATURE_COLUMNS = 3
@@ -27,6 +31,33 @@ class Method(NamedTuple):
 
     name: str
     ranks: tuple[int, ...] = ()
+
+    def basis(self, position: int, points: Array, key: Array) -> Any:
+        """The pivots or the features' noise of variable 0 or 1, from its scaled points."""
+        rank = self.ranks[position]
+        if self.name == "quadrature":
+            return choose_pivots(points, rank)
+        return features.draw_noise(jax.random.fold_in(key, position), rank, points.shape[1])
+
+    @property
+    def approximation(self) -> ModuleType:
+        """The module of a method other than "dense"."""
+        return quadrature if self.name == "quadrature" else features
+
+    def prepare_side(
+        self, position: int, variable: Variable, key: Array, stopping: Stopping
+    ) -> Any:
+        """All that no permutation changes. It does not depend on the order of the rows."""
+        if self.name == "dense":
+            return dense.prepare_side(variable, stopping)
+        points = variable.scaled_points()
+        return self.approximation.prepare_side(points, self.basis(position, points, key), stopping)
+
+    def permuted(self, x_side: Any, y_side: Any, stopping: Stopping, order: Array) -> Estimate:
+        """ETIC for the default costs with y in another order. It carries no derivative."""
+        if self.name == "dense":
+            return dense.estimate(x_side, y_side, stopping, symmetric=True, order=order)
+        return self.approximation.solve(x_side, y_side, stopping, order).estimate
 
 
 def choose_method(

@@ -1,4 +1,4 @@
-"""Dependence statistics of permuted pairs; what a permutation leaves unchanged is done once."""
+"""HSIC and dCov of permuted pairs; what a permutation leaves unchanged is done once."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,12 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jprob.core.stopping import Stopping
-from jprob.dependence import dense
 from jprob.dependence.gram import Gram, centred_rows
-from jprob.dependence.variable import Variable
 from jprob.resampling.engine import Statistics
-from jprob.resampling.one_by_one import SOLVE_ENTRIES, in_turns
+from jprob.resampling.one_by_one import in_turns
 
 # Sums of n² rounded products differ by up to this many ulps when only their order changes.
 ROUNDING_ULPS = 16
@@ -48,36 +45,6 @@ def covariance_statistics(grams: Sequence[tuple[Gram, Gram]]) -> Statistics:
         return jax.lax.map(of_matrices, (weights, right)).T, errors[None, :]
 
     return Statistics(evaluate, len(grams), n)
-
-
-def etic_statistics(x: Variable, y: Variable, scales: Array, stopping: Stopping) -> Statistics:
-    """ETIC at epsilon 1 for each row of ``scales``, which multiplies the two variables' widths."""
-
-    def sides(multiples: Array) -> tuple[dense.Side, ...]:
-        scaled = (v._replace(width=v.width * m) for v, m in zip((x, y), multiples, strict=True))
-        return tuple(dense.prepare_side(variable, stopping) for variable in scaled)
-
-    def one(x_side: dense.Side, y_side: dense.Side, order: Array) -> tuple[Array, Array]:
-        found = dense.estimate(x_side, y_side, stopping, symmetric=True, order=order)
-        terms = sum(jnp.mean(jnp.abs(side.marginal.f)) for side in (x_side, y_side))
-        # Equivalent permutations take the same steps, unless rounding stops one a step earlier.
-        borderline = jnp.abs(found.error / stopping.tol - 1) < 0.01
-        rounding = ROUNDING_ULPS * jnp.finfo(terms.dtype).eps * (1 + terms + found.value)
-        error = rounding + jnp.where(borderline, stopping.tol**2, 0)
-        return jnp.where(found.error <= stopping.tol, found.value, jnp.nan), error
-
-    all_sides = jax.lax.map(sides, scales)
-
-    def evaluate(orders: Array) -> tuple[Array, Array]:
-        def at_scale(pair: tuple[dense.Side, ...]) -> tuple[Array, Array]:
-            return in_turns(
-                lambda order: one(*pair, order), orders, SOLVE_ENTRIES, dense.DENSE_MATRICES
-            )
-
-        values, errors = jax.lax.map(at_scale, all_sides)
-        return values.T, errors.T
-
-    return Statistics(evaluate, 2 * len(scales), len(x.points))
 
 
 def _take(matrix: Array, numbers: Array, *, axis: int) -> Array:

@@ -14,16 +14,13 @@ from jprob.core.kernel import kernel
 from jprob.core.medians import median_scale
 from jprob.core.memory import fits, require_fit
 from jprob.core.options import as_choice, as_key
-from jprob.core.status import Check, Status
-from jprob.core.stopping import as_stopping
+from jprob.core.status import Check
 from jprob.core.units import standardised
-from jprob.dependence.dense import DENSE_MATRICES
 from jprob.dependence.gram import Gram
-from jprob.dependence.variable import as_variable
+from jprob.dependence.methods import Method
 from jprob.resampling.binned_covariances import DEFAULT_BINS, binned_covariance_statistics
 from jprob.resampling.dependence_statistics import (
     covariance_statistics,
-    etic_statistics,
 )
 from jprob.resampling.engine import (
     DEFAULT_RESAMPLES,
@@ -34,13 +31,12 @@ from jprob.resampling.engine import (
     as_effort,
     permutation_test,
 )
+from jprob.resampling.etic_statistics import choose_test_method, etic_statistics
 from jprob.resampling.kernels import Kernels
 from jprob.resampling.one_by_one import function_statistics
 
 # Multiples of the median. Those of "auto" had the most power per second in the calibration study.
-DEFAULT_SCALES = {"auto": (0.25, 4.0), "hsic": (0.25, 1.0, 4.0), "etic": (0.25, 1.0, 4.0)}
-# ETIC is then right to 1% or better, far within its spread over permutations.
-ETIC_TOL = 1e-2
+DEFAULT_SCALES = {"auto": (0.125, 8.0), "hsic": (0.25, 1.0, 4.0), "etic": (0.25, 1.0, 4.0)}
 # n × n matrices held per scale.
 MATRICES_PER_SCALE = 6
 
@@ -55,6 +51,8 @@ def independence_test(
     n_resamples: int = DEFAULT_RESAMPLES,
     n_bins: int | None = None,
     stop_after: int | None = None,
+    method: str = "auto",
+    max_rank: int | None = None,
 ) -> PermutationTestResult:
     r"""Test whether two variables are independent, by permuting the rows of ``y``.
 
@@ -68,7 +66,7 @@ def independence_test(
         key: A random key.
         x: One variable, shape ``(n,)`` or ``(n, d)``.
         y: The other, with one row per row of ``x``.
-        statistic: "auto", which pools HSIC at a narrow and a wide scale; "etic", "hsic" or "dcov";
+        statistic: "auto", which pools HSIC at the scales 1/8 and 8; "etic", "hsic" or "dcov";
             or a JAX function of ``(n, d)`` arrays ``x`` and ``y`` that is large under dependence.
             If it returns a vector, the entries are pooled.
         scales: Multiples of each variable's median non-zero squared distance: one number for a
@@ -80,6 +78,9 @@ def independence_test(
             pairs; ``n`` permutes single rows.
         stop_after: Stop once this many resamples are as large as the observed statistic; 20 is
             usual. The p-value stays valid, and a large one is found far sooner.
+        method: How "etic" is computed; see :func:`etic`. The level is exact for each. "auto" takes
+            quadrature above 1000 pairs of up to three columns.
+        max_rank: That method's nodes or features per variable.
 
     Example:
         >>> x = np.linspace(-1, 1, 30)
@@ -94,10 +95,16 @@ def independence_test(
     effort = as_effort(n_resamples, stop_after, n_bins)
     effort = effort._replace(n_bins=_choose_bins(effort.n_bins, name, len(x), scales))
     function = None if named else as_function("statistic", statistic, x, y)
-    return _independence_test(key, x, y, scales, function, name=name, effort=effort)
+    chosen = None
+    if name == "etic":
+        multiples = DEFAULT_SCALES[name] if scales is None else scales
+        chosen = choose_test_method(x, y, multiples, method, max_rank)
+    elif method != "auto" or max_rank is not None:
+        raise ValueError('independence_test: only statistic="etic" takes method and max_rank.')
+    return _independence_test(key, x, y, scales, function, name=name, effort=effort, method=chosen)
 
 
-@kernel("independence_test", static=["name", "effort"])
+@kernel("independence_test", static=["name", "effort", "method"])
 def _independence_test(
     key: Array,
     x: Array,
@@ -107,11 +114,13 @@ def _independence_test(
     *,
     name: str | None,
     effort: Effort,
+    method: Method | None,
 ) -> tuple[PermutationTestResult, list[Check]]:
     if name is None:
         statistics = function_statistics(lambda order: function(x, y[order]), len(y), y.size)
-    elif name == "etic":
-        statistics = _etic_statistics(x, y, _per_variable(scales, name))
+    elif method is not None:
+        features_key, key = jax.random.split(key)
+        statistics = etic_statistics(features_key, x, y, _per_variable(scales, name), method)
     else:
         binning_key, key = jax.random.split(key)
         statistics = _covariance_statistics(binning_key, x, y, scales, name, effort.n_bins)
@@ -123,14 +132,11 @@ def _choose_bins(n_bins: int | None, name: str | None, n: int, scales: Array | N
     """The number of bins, or ``None`` to permute single rows, if that fits in memory."""
     if n_bins is not None and name in (None, "etic"):
         raise ValueError('independence_test: only "auto", "hsic" and "dcov" take n_bins.')
-    if name is None:
+    if name is None or name == "etic":
         return None
     n_floats = (
         MATRICES_PER_SCALE * len(DEFAULT_SCALES.get(name, [1]) if scales is None else scales) * n**2
     )
-    if name == "etic":
-        require_fit("independence_test", n_floats + DENSE_MATRICES * n**2, "Use fewer pairs")
-        return None
     if n_bins is None and (n > MAX_UNBINNED_ROWS or not fits(n_floats)):
         n_bins = DEFAULT_BINS
     if n_bins is not None and n_bins < n:
@@ -157,18 +163,6 @@ def _covariance_statistics(
     else:
         statistics = binned_covariance_statistics(key, kernels[0], kernels[1], x, y, n_bins)
     return statistics._replace(units=(x_unit, y_unit) if name == "dcov" else ())
-
-
-def _etic_statistics(x: Array, y: Array, scales: Array) -> Statistics:
-    x, y, scales = jax.lax.stop_gradient((x, y, scales))
-    x_variable, y_variable = (as_variable(z, None, None, jnp.ones(())) for z in (x, y))
-    stopping = jax.tree.map(jnp.asarray, as_stopping(ETIC_TOL))
-    message = (
-        "ETIC did not converge on the data or on a resample. Use larger scales, set "
-        'jax_enable_x64, or use statistic="hsic", which outliers do not trouble.'
-    )
-    statistics = etic_statistics(x_variable, y_variable, scales, stopping)
-    return statistics._replace(undefined=(Status.NOT_CONVERGED, message))
 
 
 def _per_variable(scales: Array | None, name: str) -> Array:

@@ -158,7 +158,7 @@ def _recomputed(problem: Problem, solution: Solution, lost: Array) -> Solution:
 def _kernel_sums(
     problem: Problem, base_g: Array
 ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
-    """The rows' base, at which each row's largest b_j K_ij is 1; and the function giving r and t."""
+    """The rows' base, which makes each row's largest b_j K_ij one; and a function for r and t."""
     costs, a, b, epsilon = problem
     offset = base_g + epsilon * jnp.log(b)
 

@@ -21,7 +21,9 @@ def by_features(x, y, **options):
     return jprob.etic(x, y, method="features", max_rank=2048, **options)
 
 
-@pytest.mark.parametrize(("tails", "slope"), [("normal", 0), ("normal", 0.6), ("t3", 0), ("t3", 0.6)])
+@pytest.mark.parametrize(
+    ("tails", "slope"), [("normal", 0), ("normal", 0.6), ("t3", 0), ("t3", 0.6)]
+)
 def test_quadrature_with_far_fewer_nodes_than_points_agrees_with_dense(rng, tails, slope):
     x, y = sample(rng, tails, slope)
     np.testing.assert_allclose(by_quadrature(x, y), jprob.etic(x, y), rtol=1e-2)
@@ -49,7 +51,9 @@ def test_features_meet_the_tolerance_that_they_claim_and_refuse_an_outlier(rng):
 
 
 @pytest.mark.parametrize(
-    ("approximate", "tolerance"), [(by_quadrature, 0.02), (by_features, 0.2)], ids=["nodes", "features"]
+    ("approximate", "tolerance"),
+    [(by_quadrature, 0.02), (by_features, 0.2)],
+    ids=["nodes", "features"],
 )
 def test_the_gradient_matches_differences_of_dense_etic(rng, approximate, tolerance):
     x, y = sample(rng)
@@ -72,7 +76,9 @@ def test_auto_leaves_dense_past_the_budget_and_principal_components_come_first(r
         with pytest.raises(ValueError, match="quadrature"):
             jprob.etic(wide, y, method="dense")
         value = jprob.etic(wide, y, n_components=1)
-    np.testing.assert_allclose(value, explicit_etic(scaled_squares(x[:, 0]), scaled_squares(y)), rtol=1e-2)
+    np.testing.assert_allclose(
+        value, explicit_etic(scaled_squares(x[:, 0]), scaled_squares(y)), rtol=1e-2
+    )
 
 
 @pytest.mark.parametrize("method", ["dense", "quadrature", "features"])

@@ -117,3 +117,16 @@ def test_the_memory_budget_does_not_change_the_resamples(rng):
 def test_bad_options_are_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         run(np.arange(N), np.arange(N), **options)
+
+
+@pytest.mark.parametrize(("method", "tolerance"), [("quadrature", 0.01), ("features", 0.3)])
+def test_approximate_etic_does_not_depend_on_which_order_was_observed(rng, method, tolerance):
+    # Then the observed statistic is one of the permuted ones, and the level is exact.
+    x, y = rng.normal(size=(2, 4))
+    first, second = (
+        jprob.independence_test(KEY, x, z, statistic="etic", scales=1, method=method)
+        for z in (y, y[[2, 0, 3, 1]])
+    )
+    assert np.min(np.abs(first.null_distribution / second.statistic - 1)) < 1e-4
+    want = explicit_etic(scaled_squares(x), scaled_squares(y))
+    np.testing.assert_allclose(first.statistic, want, rtol=tolerance)

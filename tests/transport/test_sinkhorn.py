@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import ot
 import pytest
@@ -80,7 +79,7 @@ def test_a_warm_start_saves_iterations_and_a_bad_one_does_no_harm(rng):
 
 def test_an_unfinished_solve_raises_unless_the_last_iterate_is_asked_for(rng):
     x, y = rng.normal(size=(N, 2)), rng.normal(size=(M, 2))
-    with pytest.raises(jprob.NumericalError, match="marginal error is .* after 20 iterations"):
+    with pytest.raises(jprob.NumericalError, match=r"marginal error is .* after 20 iterations"):
         solve(x, y, 0.01, max_iter=20)
     last = solve(x, y, 0.01, max_iter=20, strict=False)
     assert (last.status, last.n_iter) == (jprob.Status.NOT_CONVERGED, 20)
@@ -153,5 +152,5 @@ def test_a_cost_that_is_not_one_finite_number_is_refused():
 
 
 def test_a_coupling_over_the_budget_is_refused():
-    with pytest.raises(ValueError, match="37.3 GiB"):
+    with pytest.raises(ValueError, match=r"37\.3 GiB"):
         jprob.sinkhorn(np.zeros(10**5), np.zeros(10**5), return_coupling=True)
