@@ -79,7 +79,7 @@ def as_watched_model(
         return Model(loss, params, as_watched(watch, params)), examples, n
     floats, n = as_examples("data", data)
     _refuse_rounded_columns(data)
-    structure = jax.tree.structure(floats)
+    structure: Any = jax.tree.structure(floats)
     # As one example, the whole sequence gets the usual choice between integers and floats.
     whole = structure.unflatten(as_numbers("data", a)[None] for a in structure.flatten_up_to(data))
     _, params, whole, _ = as_model(lambda *args: jnp.sum(loss(*args)), params, whole)

@@ -26,7 +26,7 @@ class Found(NamedTuple):
     """The search's state. ``changes`` is sorted and padded with n."""
 
     changes: Array
-    count: Array
+    n_changes: Array
     first: FirstTest
     lowest_threshold: Array
     searching: Array
@@ -38,24 +38,26 @@ def search(cells: Cells, scores: Array, level: float, max_changes: int, block_si
     n = len(scores)
 
     def add(state: Found) -> Found:
-        scan = scan_windows(cells, state.changes, state.count)
+        scan = scan_windows(cells, state.changes, state.n_changes)
         best = jnp.argmax(scan.path)
         # Where nothing varies there is no window at all.
         path, null = (
             jnp.where(jnp.isfinite(scan.path[best]), a, 0) for a in (scan.path, scan.null)
         )
         pvalue, threshold = pvalue_and_threshold(path[best], null, level)
-        rejects, room = path[best] > threshold, state.count < max_changes
+        rejects, room = path[best] > threshold, state.n_changes < max_changes
         row = _best_row(
             scores, scan.starts[best], cells.edges[best + 1], scan.stops[best], block_size
         )
         test = FirstTest(path, pvalue, threshold)
         return Found(
             changes=jnp.sort(
-                state.changes.at[state.count].set(jnp.where(rejects, row, n), mode="drop")
+                state.changes.at[state.n_changes].set(jnp.where(rejects, row, n), mode="drop")
             ),
-            count=state.count + (rejects & room),
-            first=jax.tree.map(lambda a, b: jnp.where(state.count == 0, a, b), test, state.first),
+            n_changes=state.n_changes + (rejects & room),
+            first=jax.tree.map(
+                lambda a, b: jnp.where(state.n_changes == 0, a, b), test, state.first
+            ),
             lowest_threshold=jnp.minimum(
                 state.lowest_threshold, jnp.where(rejects, threshold, jnp.inf)
             ),
@@ -66,7 +68,7 @@ def search(cells: Cells, scores: Array, level: float, max_changes: int, block_si
     nothing = jnp.array(jnp.inf, float)
     start = Found(
         changes=jnp.full(max_changes, n, int),
-        count=jnp.zeros((), int),
+        n_changes=jnp.zeros((), int),
         first=FirstTest(jnp.zeros(len(cells.counts) - 1), nothing, nothing),
         lowest_threshold=nothing,
         searching=jnp.array(True),
@@ -92,7 +94,7 @@ def search(cells: Cells, scores: Array, level: float, max_changes: int, block_si
         )[0]
 
     changes = jax.lax.fori_loop(0, POLISHING_PASSES, one_pass, found.changes)
-    return found._replace(changes=changes, count=jnp.sum(changes < n))
+    return found._replace(changes=changes, n_changes=jnp.sum(changes < n))
 
 
 def _best_row(scores: Array, start: Array, near: Array, stop: Array, block_size: int) -> Array:

@@ -189,9 +189,9 @@ def _find_changes(
     step = plan.cell_blocks * plan.block_size
     result = ChangesResult(
         locations=jnp.where(found.changes < n, found.changes, -1),
-        n_changes=found.count,
+        n_changes=found.n_changes,
         components=jax.lax.fori_loop(
-            0, found.count, name_components, jnp.zeros((plan.max_changes, width), bool)
+            0, found.n_changes, name_components, jnp.zeros((plan.max_changes, width), bool)
         ),
         statistic=jnp.max(found.first.path),
         pvalue=found.first.pvalue,

@@ -75,7 +75,7 @@ def next_score(model: Model, memory: Memory, example: PyTree) -> tuple[Memory, A
     step: Callable[..., Any] = model.loss
     flat = flatten(model.params)
 
-    def along(index: Array, slope: PyTree) -> Any:
+    def along(index: Any, slope: PyTree) -> Any:
         direction = unflatten(jnp.zeros_like(flat).at[index].set(1), model.params)
         return jax.jvp(
             lambda *args: step(*args, example), (model.params, memory[0]), (direction, slope)

@@ -50,7 +50,7 @@ def as_watched(watch: Any, params: PyTree, root: str = "params") -> Watched:
     size = sum(leaf.size for leaf in leaves)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(watch)):
         raise ValueError("watch fixes the shapes, so it cannot be traced.")
-    items = [watch] if isinstance(watch, str | numbers.Integral) else watch
+    items: Any = [watch] if isinstance(watch, str | numbers.Integral) else watch
     if getattr(items, "ndim", None) == 1:
         items = items.tolist()
     if watch is None:
@@ -106,6 +106,7 @@ def _from_booleans(watch: PyTree, params: PyTree) -> NDArray[np.bool_]:
     try:
         if isinstance(watch, list) and not isinstance(params, list):
             watch = np.asarray(watch)
+        structure: Any
         flags, structure = jax.tree.flatten(watch)
         pairs = zip(structure.flatten_up_to(params), flags, strict=True)
         return np.concatenate([part for pair in pairs for part in spread(*pair)])

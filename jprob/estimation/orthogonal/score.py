@@ -116,7 +116,7 @@ def orthogonal_score(
 def _score(
     loss: NuisanceLoss, params: PyTree, nuisance: PyTree, example: PyTree, projection: Array
 ) -> Array:
-    own, other = jax.grad(lambda *args: jnp.sum(loss(*args, example)), (0, 1))(params, nuisance)
+    own, other = jax.grad(lambda p, g: jnp.sum(loss(p, g, example)), (0, 1))(params, nuisance)
     return flatten(own) - jnp.matmul(projection, flatten(other), precision="highest")
 
 

@@ -78,7 +78,7 @@ class Network(Learner):
 
 
 def _initial_layers(key: Array, widths: tuple[int, ...]) -> Layers:
-    layers = []
+    layers: Layers = []
     for key_i, m, k in zip(jax.random.split(key, len(widths)), widths, widths[1:], strict=False):
         # Small first weights let irrelevant columns stay out of the fit.
         draws = jax.random.normal(key_i, (m, k), jnp.float32).astype(float)
