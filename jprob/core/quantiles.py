@@ -125,8 +125,9 @@ def _log_density_change(step: Array, a: Array, b: Array, odds: Array) -> Array:
     # Of two equal forms, take the one whose terms do not cancel.
     mirrored = odds > 1
     step, share = jnp.where(mirrored, -step, step), jnp.where(mirrored, 1, odds) / (1 + odds)
-    capped = jnp.minimum(step, 0.9 * np.log(np.finfo(step.dtype).max))
-    growth = jnp.log1p(share * jnp.expm1(capped)) + (step - capped)
+    cap = 0.9 * np.log(np.finfo(step.dtype).max)
+    # Not step minus its capped value: in reverse mode two huge cotangents would cancel.
+    growth = jnp.log1p(share * jnp.expm1(jnp.minimum(step, cap))) + jnp.maximum(step - cap, 0)
     return jnp.where(mirrored, b, a) * step - (a + b) * growth
 
 

@@ -97,7 +97,7 @@ def _numbered(clusters: ArrayLike, n: int) -> tuple[Any, int]:
         return jnp.where(jnp.isnan(labels.reshape(n)), -1, numbers), n
     try:
         distinct, numbers = np.unique(labels.reshape(n), return_inverse=True)
-        missing = np.any(distinct != distinct)
+        missing = bool(np.any(distinct != distinct))
     except TypeError:
         missing = True
     if missing:

@@ -141,7 +141,7 @@ def _bounds(region: ConfidenceSet) -> tuple[PyTree, PyTree]:
 
 
 @kernel("project")
-def _project(region: ConfidenceSet, positions: Array) -> tuple[ConfidenceSet, list[Check]]:
+def _project(region: ConfidenceSet, positions: np.ndarray) -> tuple[ConfidenceSet, list[Check]]:
     shadow = dataclasses.replace(
         region,
         center=flatten(region.center)[positions],

@@ -1,11 +1,13 @@
 """Apply the inverse Hessian, or its square root, using only Hessian-vector products."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.sparse.linalg import cg
 
 from jprob.estimation.objective import Objective, ratio
 
@@ -30,13 +32,18 @@ class ScaledHessian(NamedTuple):
 
     def solve(self, vectors: Array, max_iter: int) -> Array:
         """A⁻¹ @ vectors by conjugate gradients, with implicit derivatives."""
-        scaled = vectors / self.scale[:, None]
-        lengths = jnp.linalg.norm(jax.lax.stop_gradient(scaled), axis=0)
-        lengths = jnp.where(lengths > 0, lengths, 1)
-        solution, _ = jax.scipy.sparse.linalg.cg(
-            self.times, scaled / lengths, tol=CG_TOL[scaled.dtype.name], maxiter=max_iter
+
+        def iterate(times: Callable[[Array], Array], scaled: Array) -> Array:
+            # The columns share one iteration, so each must weigh the same in its residual.
+            lengths = jnp.linalg.norm(scaled, axis=0)
+            tol = CG_TOL[scaled.dtype.name]
+            return lengths * cg(times, ratio(scaled, lengths), tol=tol, maxiter=max_iter)[0]
+
+        column = self.scale[:, None]
+        return (
+            jax.lax.custom_linear_solve(self.times, vectors / column, iterate, symmetric=True)
+            / column
         )
-        return solution * lengths / self.scale[:, None]
 
     def residual(self, solution: Array, vectors: Array) -> Array:
         """The largest relative residual of a result of :meth:`solve`."""
@@ -57,7 +64,7 @@ class _Shifted(NamedTuple):
     alpha: Array
     beta: Array
     singular: Array
-    count: Array
+    n_iter: Array
 
 
 def whiten(hessian: ScaledHessian, probes: Array, max_iter: int) -> tuple[Array, Array, Array]:
@@ -97,7 +104,7 @@ def whiten(hessian: ScaledHessian, probes: Array, max_iter: int) -> tuple[Array,
             alpha,
             beta,
             singular,
-            state.count + 1,
+            state.n_iter + 1,
         )
 
     def converged(state: _Shifted) -> Array:
@@ -117,6 +124,6 @@ def whiten(hessian: ScaledHessian, probes: Array, max_iter: int) -> tuple[Array,
         jnp.int32(0),
     )
     end = jax.lax.while_loop(
-        lambda state: ~converged(state) & ~state.singular & (state.count < max_iter), step, start
+        lambda state: ~converged(state) & ~state.singular & (state.n_iter < max_iter), step, start
     )
     return end.total / hessian.scale[:, None], converged(end), end.singular

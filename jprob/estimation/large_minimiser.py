@@ -106,7 +106,7 @@ def _polish(hessian: ScaledHessian, max_iter: int) -> tuple[Array, Array]:
         best, smallest = jnp.where(better, trial, best), jnp.where(better, decrement, smallest)
         return trial - move, best, smallest, count + 1, more
 
-    start = (
+    start: tuple[Array, ...] = (
         hessian.theta,
         hessian.theta,
         jnp.full_like(typical, jnp.inf),

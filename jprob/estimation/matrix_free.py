@@ -226,8 +226,9 @@ def _chosen(
             1 / (1 - jnp.minimum(leverage[rows], ceiling)), size[:, None] * direction - centre
         )
 
+    problems: list[Check] = []
     if design.kind == "model":
-        meat, problems = model_meat(problem, objective, theta, 1), []
+        meat = model_meat(problem, objective, theta, 1)
         covariance = meat.omega[0, 0] * jacobian @ basis
     else:
         meat, problems = meat_of(objective, design, scores)

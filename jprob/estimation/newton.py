@@ -62,8 +62,8 @@ class _Search(NamedTuple):
 
 def newton(objective: Objective, start: Array, tol: Array, max_iter: int) -> Outcome:
     """Minimise until the Newton step is below ``tol`` standard errors. Not differentiable."""
-    evaluate = jax.jit(jax.value_and_grad(objective.value))
-    point = Iterate(start, *evaluate(start), jnp.zeros((), jnp.int32))
+    value, gradient = jax.value_and_grad(objective.value)(start)
+    point = Iterate(start, value, gradient, jnp.zeros((), jnp.int32))
     if max_iter == 0:
         return _assess(objective, point, tol, None)
     stride = objective.n // (SAMPLE_ROWS_PER_PARAMETER * objective.d)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -179,7 +180,7 @@ def _delta_method(fit: FitResult, function: Callable) -> tuple[Estimate, list[Ch
 
 @kernel("confidence_set", static=("method", "n_resamples"))
 def _confidence_set(
-    fit: FitResult, log_tail: Array, key: Array | None, *, method: str, n_resamples: int
+    fit: FitResult, log_tail: Any, key: Array | None, *, method: str, n_resamples: int
 ) -> tuple[ConfidenceSet, list[Check]]:
     root, problems = fit.root, inherited(fit.status, fit.root)
     if method == "wald":

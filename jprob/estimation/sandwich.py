@@ -3,6 +3,7 @@
 With A⁻¹ = T T' and scores z_i = T'g_i whose sum has covariance Ω, the estimate has T Ω T'.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -75,7 +76,7 @@ def sandwich(
 
         def lend(_: object) -> tuple[Array, Array, Array]:
             lent = jnp.where(typical > 0, jnp.sqrt(jnp.where(typical > 0, typical, 1)), 0)
-            more, lengths, _ = independent_sum(objective, design, lambda *b: scores(*b, lent))
+            more, lengths, _ = independent_sum(objective, design, partial(scores, lent=lent))
             share = 1 if onto is None else ratio(jnp.sum(onto * (more @ onto)), jnp.trace(more))
             # A far outlier rounds to leverage 1 too, but other examples inform its direction.
             direction = more @ generic_vector(len(more))

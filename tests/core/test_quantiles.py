@@ -61,3 +61,9 @@ def test_quantile_gradient_matches_finite_differences(df2):
     slopes = [(exact(*point + h) - exact(*point - h)) / 2e-3 for h in 1e-3 * np.eye(3)]
     got = jax.grad(quantiles.f_upper_quantile, (0, 1, 2))(*point)
     np.testing.assert_allclose(got, slopes, rtol=1e-3, atol=1e-5)
+
+
+def test_the_reverse_gradient_of_a_chi2_tail_is_minus_its_hazard(rtol):
+    x = np.array([0.3, 2.0, 5.0, 40.0])
+    got = jax.grad(lambda x: quantiles.chi2_log_tail(x, 3).sum())(x)
+    np.testing.assert_allclose(got, -stats.chi2.pdf(x, 3) / stats.chi2.sf(x, 3), rtol=10 * rtol)
