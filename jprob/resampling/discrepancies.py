@@ -35,8 +35,8 @@ def mmd_squared(
         >>> round(float(jprob.mmd_squared([0], [1], scale=1)), 4)  # 2 - 2/e
         1.2642
     """
-    samples = _take(x, y, unbiased)
-    return _mmd_squared(*samples, as_optional_scalar("scale", scale), unbiased=bool(unbiased))
+    x, y = _take(x, y, unbiased)
+    return _mmd_squared(x, y, as_optional_scalar("scale", scale), unbiased=bool(unbiased))
 
 
 def energy_distance(x: ArrayLike, y: ArrayLike, *, unbiased: bool = False) -> Array:

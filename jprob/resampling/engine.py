@@ -173,7 +173,8 @@ def _evaluate_until(
 
 def _count(pooled: Array, raised: Array, stop_after: int | None) -> PermutationTestResult:
     null, as_large = pooled[1:], raised[1:] >= pooled[0]
-    numerator, denominator, used = 1 + jnp.sum(as_large), jnp.array(len(pooled)), len(null)
+    used = jnp.array(len(null))
+    numerator, denominator = 1 + jnp.sum(as_large), 1 + used
     if stop_after is not None:
         stopped = numerator > stop_after
         used = jnp.where(stopped, 1 + jnp.argmax(jnp.cumsum(as_large) >= stop_after), used)
