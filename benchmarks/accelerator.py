@@ -39,7 +39,7 @@ def precision_table() -> bool:
             double = np.asarray(compute())
         errors.append(np.linalg.norm(single - double) / np.linalg.norm(double))
         print_row(name, f"{errors[-1]:.0e}")
-    return max(errors) <= MAX_RELATIVE_ERROR
+    return bool(np.max(errors) <= MAX_RELATIVE_ERROR)
 
 
 def ceilings(n: int) -> tuple[float, float]:

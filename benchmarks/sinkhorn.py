@@ -154,7 +154,7 @@ def batch_table(sizes: list[int]) -> None:
         return jax.vmap(lambda x, y: ott_solve(x, y, *shared, **options))(x, y)
 
     def pot_loop(x: NDArray, y: NDArray, *shared: Any, dtype: str) -> list[NDArray]:
-        options = {"method": "sinkhorn", "dtype": dtype}
+        options: dict[str, Any] = {"method": "sinkhorn", "dtype": dtype}
         return [pot_solve(p, q, *shared, **options) for p, q in zip(x, y, strict=True)]
 
     for n, d, relative in itertools.product(sizes, (2, 16), (0.05, 0.01)):

@@ -40,7 +40,8 @@ def run(ax: Axes) -> None:
     for name, shift, stretch in zip(("length", "width"), *params.values(), strict=True):
         print(f"    {name}: shift {shift:.2f} cm, stretch {stretch:.2f}")
     for label, points in [("versicolor", versicolor), ("virginica", virginica)]:
-        ax.scatter(*points.T, s=12, label=label)
-    ax.scatter(*moved(params).T, s=14, marker="x", color="C0", label="versicolor, mapped")
+        ax.scatter(points[:, 0], points[:, 1], s=12, label=label)
+    length, width = moved(params).T
+    ax.scatter(length, width, s=14, marker="x", color="C0", label="versicolor, mapped")
     ax.legend(fontsize="small")
     ax.set(xlabel="petal length (cm)", ylabel="petal width (cm)", title="A map fitted by Sinkhorn")

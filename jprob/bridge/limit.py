@@ -1,5 +1,7 @@
 """The chaos decomposition of the discrete bridge's value, for large samples."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -111,12 +113,12 @@ def _bridge_limit(
     problem, mean_cost, x_term, y_term, offset = prepare(centred(clouds), epsilon)
     operator, _, failures = solve_operator(problem, mean_cost, stopping)
     p, q, _, resolved = operator
-    eta = eta_matrix(eta, *points) if points else eta
-    if eta is None:
+    matrix: Any = eta_matrix(eta, *points) if points else eta
+    if matrix is None:
         mean, f, g, interaction = decompose(operator, problem.costs.block(problem.costs.rows))
         chaos = Chaos(mean + offset, f + x_term - p @ x_term, g + y_term - q @ y_term, interaction)
     else:
-        chaos = decompose(operator, eta)
+        chaos = decompose(operator, matrix)
 
     variances = jnp.stack([p @ chaos.f**2, q @ chaos.g**2])
     if paired:

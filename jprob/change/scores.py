@@ -28,7 +28,7 @@ from jprob.core.pytrees import (
 )
 from jprob.core.results import static_field
 from jprob.core.status import Check, Status
-from jprob.estimation.problem import _refuse_rounded_columns
+from jprob.estimation.problem import refuse_rounded_columns
 
 # Gradient entries held at once: enough for matrix products, few enough for the cache.
 BLOCK_ENTRIES = 2**20
@@ -75,10 +75,10 @@ def as_watched_model(
     """The model, the data and the number of examples."""
     if not sequential:
         loss, params, examples, n = as_model(loss, params, data)
-        _refuse_rounded_columns(data)
+        refuse_rounded_columns(data)
         return Model(loss, params, as_watched(watch, params)), examples, n
     floats, n = as_examples("data", data)
-    _refuse_rounded_columns(data)
+    refuse_rounded_columns(data)
     structure: Any = jax.tree.structure(floats)
     # As one example, the whole sequence gets the usual choice between integers and floats.
     whole = structure.unflatten(as_numbers("data", a)[None] for a in structure.flatten_up_to(data))

@@ -14,7 +14,7 @@ from jprob.change.watching import as_watched
 from jprob.core.functions import as_function
 from jprob.core.intake import as_array, as_numbers
 from jprob.core.pytrees import PyTree, as_model, as_parameters, flatten, one_example, unflatten
-from jprob.estimation.problem import _refuse_rounded_columns
+from jprob.estimation.problem import refuse_rounded_columns
 
 # A model's carry, and its derivative in each watched parameter; ``None`` without memory.
 Memory = tuple[PyTree, PyTree] | None
@@ -57,7 +57,7 @@ def as_stream_model(
 
     given = data
     _, params, data, n = as_model(lambda p, example: step(p, carry, example)[1], params, given)
-    _refuse_rounded_columns(given)
+    refuse_rounded_columns(given)
     function = as_function("loss", step, params, carry, one_example(data), source=loss)
     return Model(function, params, as_watched(watch, params)), data, n, carry
 

@@ -66,7 +66,8 @@ def power_or_zero(values: Array, exponent: float) -> Array:
 def _singular_axes(x: Array) -> tuple[Array, Array]:
     def by_qr() -> tuple[Array, Array]:
         triangle = jnp.nan_to_num(jnp.linalg.qr(x, mode="r"))
-        return tuple(jnp.linalg.svd(triangle, full_matrices=False)[1:])
+        _, singular, axes = jnp.linalg.svd(triangle, full_matrices=False)
+        return singular, axes
 
     if len(x) <= x.shape[1]:
         return by_qr()

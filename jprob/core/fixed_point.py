@@ -60,7 +60,7 @@ class _Curvature(NamedTuple):
     falls: Array
     inverse_r: Array
     diagonal: Array
-    count: Array
+    n_pairs: Array
     stretch: Array
 
 
@@ -148,7 +148,7 @@ def _advance(state: _State, new: Step) -> _State:
 def _remember(old: _Curvature, move: Array, fall: Array, inverse_metric: Array) -> _Curvature:
     bend = jnp.sum(move * fall)
     usable = (bend > jnp.finfo(move.dtype).eps ** 4) & jnp.isfinite(bend)
-    slot = (jnp.arange(MEMORY) == old.count % MEMORY) & usable
+    slot = (jnp.arange(MEMORY) == old.n_pairs % MEMORY) & usable
     moves = jnp.where(slot[:, None], move[None, :], old.moves)
     # Dropping the oldest pair deletes its row and column of the triangular inverse.
     kept = jnp.where(slot[:, None] | slot[None, :], 0, old.inverse_r)
@@ -159,7 +159,7 @@ def _remember(old: _Curvature, move: Array, fall: Array, inverse_metric: Array) 
         jnp.where(slot[:, None], fall[None, :], old.falls),
         jnp.where(slot[None, :], column[:, None], kept),
         jnp.where(slot, bend, old.diagonal),
-        old.count + usable,
+        old.n_pairs + usable,
         jnp.where(usable, stretch, old.stretch),
     )
 

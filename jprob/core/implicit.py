@@ -87,12 +87,14 @@ def _push_forward(function: Callable[[Any], Any], params: Any, tangents: Any) ->
     leaves, tree = jax.tree.flatten(params)
     moving = {
         position: tangent
-        for position, tangent in enumerate(tree.flatten_up_to(tangents))
+        for position, tangent in enumerate(jax.tree.leaves(tangents))
         if not isinstance(tangent, SymbolicZero)
     }
 
     def of_moving(new: dict[int, Array]) -> Any:
-        return function(tree.unflatten([new.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        return function(
+            jax.tree.unflatten(tree, [new.get(i, leaf) for i, leaf in enumerate(leaves)])
+        )
 
     return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))[1]
 

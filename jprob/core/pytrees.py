@@ -84,9 +84,12 @@ def unflatten(vector: Array, like: PyTree) -> PyTree:
     """The inverse of :func:`flatten`; ``like`` gives the structure and the shapes."""
     leaves, structure = jax.tree.flatten(like)
     ends = np.cumsum([leaf.size for leaf in leaves])
-    return structure.unflatten(
-        vector[end - leaf.size : end].reshape(leaf.shape)
-        for leaf, end in zip(leaves, ends, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        [
+            vector[end - leaf.size : end].reshape(leaf.shape)
+            for leaf, end in zip(leaves, ends, strict=True)
+        ],
     )
 
 
@@ -114,7 +117,9 @@ def _map_arrays(
     leaves, structure = jax.tree.flatten_with_path(tree, is_leaf=is_array)
     if not leaves:
         raise ValueError(f"{name} is empty: it holds no arrays.")
-    return structure.unflatten(convert(name + jax.tree_util.keystr(p), leaf) for p, leaf in leaves)
+    return jax.tree.unflatten(
+        structure, [convert(name + jax.tree_util.keystr(p), leaf) for p, leaf in leaves]
+    )
 
 
 def _nested_shape(node: Any) -> tuple[int, ...] | None:
@@ -167,12 +172,12 @@ def _with_needed_integers(loss: Loss, params: PyTree, data: PyTree, floats: PyTr
     for position in [i for i, leaf in enumerate(given) if _is_discrete(leaf)]:
         trial = [*leaves[:position], converted[position], *leaves[position + 1 :]]
         try:
-            _traced_loss(loss, params, structure.unflatten(trial))
+            _traced_loss(loss, params, jax.tree.unflatten(structure, trial))
         except (TypeError, IndexError, ValueError):
             leaves[position] = _as_device_integers(given[position])
         else:
             leaves = trial
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def _as_device_integers(array: Any) -> Any:

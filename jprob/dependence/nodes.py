@@ -23,19 +23,19 @@ class Pivots(NamedTuple):
         nodes: The ``(m, d)`` points chosen, in order. Padding repeats the first.
         factor: L, shape ``(n, m)``, with K ≈ L L'.
         triangle: The nodes' own rows of L; the identity's for padding.
-        count: The number of real pivots.
+        n_real: The number of real pivots.
         residual: The largest diagonal entry of K - L L'.
     """
 
     nodes: Array
     factor: Array
     triangle: Array
-    count: Array
+    n_real: Array
     residual: Array
 
     @property
     def real(self) -> Array:
-        return jnp.arange(len(self.nodes)) < self.count
+        return jnp.arange(len(self.nodes)) < self.n_real
 
     def first(self, count: Array) -> "Pivots":
         """The factorisation that stopped earlier."""
@@ -44,7 +44,7 @@ class Pivots(NamedTuple):
             nodes=jnp.where(real[:, None], self.nodes, self.nodes[:1]),
             factor=jnp.where(real[None, :], self.factor, 0),
             triangle=jnp.where(real[:, None], self.triangle, jnp.eye(len(real))),
-            count=count,
+            n_real=count,
         )
 
     def factor_at(self, points: Array) -> Array:

@@ -85,7 +85,7 @@ def solve_with_error(
         def side(points: Array, pivots: Pivots) -> Side:
             # A factorisation with a node for every distinct point has no error to estimate.
             exact = jnp.max(jnp.min(squared_distances(points, pivots.nodes), axis=1)) == 0
-            count = jnp.ceil(jnp.where(exact, 1, share) * pivots.count).astype(jnp.int32)
+            count = jnp.ceil(jnp.where(exact, 1, share) * pivots.n_real).astype(jnp.int32)
             return prepare_side(points, pivots.first(count), limits)
 
         return solve(side(points[0], pivots[0]), side(points[1], pivots[1]), limits)

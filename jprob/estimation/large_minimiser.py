@@ -113,7 +113,8 @@ def _polish(hessian: ScaledHessian, max_iter: int) -> tuple[Array, Array]:
         jnp.int32(0),
         jnp.array(True),
     )
-    return jax.lax.while_loop(lambda state: state[-1], step, start)[1:3]
+    _, best, smallest, *_ = jax.lax.while_loop(lambda state: state[-1], step, start)
+    return best, smallest
 
 
 def _diagnose(

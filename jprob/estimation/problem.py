@@ -119,7 +119,7 @@ def as_problem(
     """Validate the arguments of a fit; ``sampling`` goes to :func:`as_design`."""
     given_params, given_data = params, data
     loss, params, data, n = as_model(loss, params, data, params_name=params_name)
-    _refuse_rounded_columns(given_data)
+    refuse_rounded_columns(given_data)
     built_in = getattr(loss, "func", None)
     if covariance == "model" and built_in is losses.huber:
         raise ValueError('huber is no log-likelihood, so covariance="model" does not apply to it.')
@@ -149,7 +149,7 @@ def _text_labels(index: Any) -> list[str] | None:
     return list(index) if any(isinstance(label, str) for label in index) else None
 
 
-def _refuse_rounded_columns(data: PyTree) -> None:
+def refuse_rounded_columns(data: PyTree) -> None:
     """A fit cannot centre a user's data, so an offset that swamps a column's spread is fatal."""
     if float_type() == np.float64:
         return

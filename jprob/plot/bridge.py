@@ -65,8 +65,8 @@ def coupling(
     )
     links.set_alpha(opacity[heaviest])
     ax.add_collection(links)
-    ax.scatter(*starts.T, s=18, zorder=3, label="x")
-    ax.scatter(*ends.T, s=18, zorder=3, marker="s", label="y")
+    ax.scatter(starts[:, 0], starts[:, 1], s=18, zorder=3, label="x")
+    ax.scatter(ends[:, 0], ends[:, 1], s=18, zorder=3, marker="s", label="y")
     if np.size(x) == len(starts):
         ax.set_yticks([0, 1], ["y", "x"])
     ax.legend(fontsize="small")

@@ -54,9 +54,10 @@ def etic_statistics(key: Array, x: Array, y: Array, scales: Array, method: Metho
             for i, v in enumerate(variables)
         )
 
-    def one(x_side: Any, y_side: Any, order: Array) -> tuple[Array, Array]:
+    def one(pair: tuple[Any, ...], order: Array) -> tuple[Array, Array]:
+        x_side, y_side = pair
         found = method.permuted(x_side, y_side, stopping, order)
-        terms = sum(jnp.mean(jnp.abs(side.own.f)) for side in (x_side, y_side))
+        terms = jnp.mean(jnp.abs(x_side.own.f) + jnp.abs(y_side.own.f))
         # Equivalent permutations take the same steps, unless rounding stops one a step earlier.
         borderline = jnp.abs(found.error / stopping.tol - 1) < 0.01
         rounding = ROUNDING_ULPS * jnp.finfo(terms.dtype).eps * (1 + terms + found.value)
@@ -67,7 +68,7 @@ def etic_statistics(key: Array, x: Array, y: Array, scales: Array, method: Metho
 
     def evaluate(orders: Array) -> tuple[Array, Array]:
         def at_scale(pair: tuple[Any, ...]) -> tuple[Array, Array]:
-            return in_turns(lambda order: one(*pair, order), orders, SOLVE_ENTRIES, DENSE_MATRICES)
+            return in_turns(lambda order: one(pair, order), orders, SOLVE_ENTRIES, DENSE_MATRICES)
 
         values, errors = jax.lax.map(at_scale, all_sides)
         return values.T + envelope(_no_derivative, jnp.zeros(()), None, (x, y, scales)), errors.T

@@ -9,6 +9,7 @@ can follow the clock without compiling again.
 import dataclasses
 import functools
 import os
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ SHARED_WORK_RATIO = 16
 CHUNK_OUTPUT_BYTES = 2**20
 MAX_STEPS = 1024
 CACHED_EXECUTABLES = 64
+# jaxlib spreads such a call over its thread pool and waits there, so one per core can deadlock.
+BATCHED_LAPACK = r'@lapack_.*num_batch_dims = "[1-9]'
 
 
 class Layout(NamedTuple):
@@ -90,7 +93,7 @@ def compile_chunks(
         layout = _layout(program, n_points, n_replicates, max(at_once, 1), share, chunk_size)
         # The constants are left out of the cache, which would keep the user's data alive.
         bare = dataclasses.replace(program, constants=[])
-        executable, needed = compile_(bare, layout, tuple(devices))
+        executable, needed, factors_batches = compile_(bare, layout, tuple(devices))
         at_once = layout.lanes * layout.width
         if needed <= budget or at_once == 1:
             break
@@ -104,6 +107,8 @@ def compile_chunks(
         )
     constants = jax.device_put(program.constants, _sharding(devices))
     n_threads = max(1, min(n_threads, budget // max(needed, 1)))
+    if factors_batches:
+        n_threads = 1
     return ChunkRunner(layout, len(devices), n_threads, executable, constants)
 
 
@@ -142,8 +147,8 @@ def _sharding(devices: Sequence[Any], *axes: str | None) -> Any:
 
 
 @functools.lru_cache(maxsize=CACHED_EXECUTABLES)
-def _compile(program: Program, layout: Layout, devices: tuple[Any, ...]) -> tuple[Any, int]:
-    """The executable, and the bytes that it needs on each device."""
+def _compile(program: Program, layout: Layout, devices: tuple[Any, ...]) -> tuple[Any, int, bool]:
+    """The executable, the bytes that it needs on each device, and whether it factors batches."""
     jaxpr = program.jaxpr
 
     def batch(constants: list[Any], seed: Any, start: Any, point: list[Any]) -> list[Any]:
@@ -190,4 +195,5 @@ def _compile(program: Program, layout: Layout, devices: tuple[Any, ...]) -> tupl
     lowered = jitted.lower(list(map(shaped, jaxpr.constvars)), np.int32(0), (seed, start, point))
     executable = lowered.compile()
     memory: Any = executable.memory_analysis()
-    return executable, memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0
+    needed = memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0
+    return executable, needed, re.search(BATCHED_LAPACK, lowered.as_text()) is not None

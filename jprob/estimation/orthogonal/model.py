@@ -10,7 +10,7 @@ from jax import Array
 from jprob.core.functions import as_function
 from jprob.core.pytrees import PyTree, as_model, as_parameters, flatten, one_example, unflatten
 from jprob.core.status import Check, Status
-from jprob.estimation.problem import _refuse_rounded_columns
+from jprob.estimation.problem import refuse_rounded_columns
 
 NuisanceLoss = Callable[[PyTree, PyTree, PyTree], Array]
 
@@ -57,7 +57,7 @@ def as_nuisance_function(
 
     given = data
     _, params, data, n = as_model(stand_in, params, given)
-    _refuse_rounded_columns(given)
+    refuse_rounded_columns(given)
     traced = as_function(name, flat, params, nuisance, one_example(data), source=function)
     return traced, params, data, n
 
