@@ -305,3 +305,12 @@ def test_sweep_under_a_transformation_is_refused():
     for transformation in (jax.jit, jax.grad):
         with pytest.raises(ValueError, match="runs on the host"):
             transformation(total)(1.0)
+
+
+def test_a_function_that_factors_large_batches_does_not_deadlock():
+    def residual(key):
+        matrix = jax.random.normal(key, (100, 100)) + 30 * jnp.eye(100)
+        return jnp.max(jnp.abs(jnp.linalg.solve(matrix, matrix) - jnp.eye(100)))
+
+    result = jprob.sweep(jax.random.key(0), residual, {}, n_replicates=256, chunk_size=64)
+    assert result.values.max() < 1e-5
