@@ -8,7 +8,7 @@ import jprob
 
 
 def run(ax: Axes) -> None:
-    survey = sm.datasets.randhie.load_pandas().data
+    survey = sm.datasets.randhie.load_pandas().data[::4]
     x = sm.add_constant(survey[["lncoins", "idp", "physlm", "disea"]])
     x.columns = ["intercept", "log coinsurance", "deductible", "limitation", "diseases"]
     result = jprob.fit(jprob.losses.poisson, np.zeros(5), (x, survey["mdvis"]))

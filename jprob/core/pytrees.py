@@ -67,7 +67,9 @@ def as_model(
 
 def one_example(data: PyTree) -> PyTree:
     """The shapes and types of a single example."""
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), data)
+    return jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], jnp.result_type(leaf)), data
+    )
 
 
 def count_components(tree: PyTree) -> int:

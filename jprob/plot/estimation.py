@@ -54,6 +54,7 @@ def confidence_ellipse(
     ax.fill(*edge, color=line.get_color(), alpha=0.12, linewidth=0)
     ax.plot(*center, "o", color=line.get_color(), markersize=4)
     ax.set(xlabel=literal(shadow.names[0]), ylabel=literal(shadow.names[1]))
+    ax.locator_params(axis="x", nbins=5)
     _add_to_legend(ax, line, label)
     return ax
 

@@ -132,8 +132,13 @@ def test_a_category_of_one_gets_the_classical_error_and_a_far_outlier_is_refused
     assert failure(losses.squared_error, x, y, "example 0 has a leverage") == Status.LOW_PRECISION
 
 
-def test_a_hessian_that_overflowed_is_refused():
+def test_a_hessian_that_overflows_is_refused():
     x, y = sample("logistic")
     x[0, 1], y[0] = 150, 1
-    assert jprob.fit(losses.logistic, START, (x, y)).params[1] * 150 > 44
-    assert failure(naive_logistic, x, y, "logaddexp") == Status.LOW_PRECISION
+    stable = jprob.fit(losses.logistic, START, (x, y))
+    assert stable.params[1] * 150 > 44
+    # Whether autodiff overflows here depends on the version of JAX.
+    if np.abs(jax.hessian(naive_logistic)(stable.params, (x[0], y[0]))).max() > 1:
+        assert failure(naive_logistic, x, y, "logaddexp") == Status.LOW_PRECISION
+    else:
+        assert_fit(jprob.fit(naive_logistic, START, (x, y)), stable.params, stable.covariance)
