@@ -8,7 +8,7 @@ demo: $(VENV)/.has-demo
 	$(BIN)/python -m examples.demo
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -12,6 +12,10 @@ import jprob
 os.environ.setdefault("MPLBACKEND", "Agg")
 # The suite's time is almost all compilation, of programs that then run once on small inputs.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version__.startswith("0.10."):  # Later versions have dropped this faster code generator.
+    os.environ["XLA_FLAGS"] = (
+        f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+    )
 
 
 @pytest.fixture(autouse=True)
