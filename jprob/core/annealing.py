@@ -12,15 +12,19 @@ from jprob.core.stopping import Stopping
 # A cold start converges quickly above this multiple of the costs' size.
 FIRST_EPSILON = 0.06
 EPSILON_FACTOR = 4.0
-# Looser stages leave outliers' potentials behind, which costs far more at the next stage.
+# Stages within this factor of the target stop at a loose tolerance. The first and the hot ones may
+# not: a small mass that must cross a gap moves in a few steps there, and in thousands at the end.
+LOOSE_RANGE = 17.0
 STAGE_TOL = 4e-3
-# A warm start that is not within `STAGE_TOL` after this many steps starts again from the top.
+# A warm start is dropped if it is not within `STAGE_TOL`, and then `tol`, after this many steps.
 WARM_PATIENCE = 60
+WARM_LIMIT = 600
 
 
 class _Stages(NamedTuple):
     solution: Any
     epsilon: Array
+    on_trial: Array
     running: Array
 
 
@@ -54,20 +58,24 @@ def anneal(
     loose = jnp.maximum(tol, STAGE_TOL)
 
     def advance(stages: _Stages) -> _Stages:
-        previous, epsilon, _ = stages
+        previous, epsilon, on_trial, _ = stages
         final, left = epsilon <= target, max_iter - previous.n_iter
-        on_trial = warm & (previous.n_iter == 0) & (max_iter > 4 * WARM_PATIENCE)
-        budget = jnp.where(on_trial, WARM_PATIENCE, jnp.where(final, left, left // 2))
-        limits = Stopping(jnp.where(final, tol, loose), jnp.maximum(budget, 1))
+        deadline = jnp.where(previous.n_iter == 0, WARM_PATIENCE, WARM_LIMIT)
+        budget = jnp.where(on_trial, deadline - previous.n_iter, jnp.where(final, left, left // 2))
+        tight = final | (epsilon >= jnp.minimum(hottest, LOOSE_RANGE * target))
+        limits = Stopping(jnp.where(tight, tol, loose), jnp.clip(budget, 1, left))
         solution, trusted = stage(previous, epsilon, limits)
         n_iter = previous.n_iter + solution.n_iter
         converged = (solution.error <= limits.tol) & trusted
         cooler = jnp.maximum(epsilon / EPSILON_FACTOR, target)
         epsilon = jnp.where(converged | (solution.n_iter >= budget), cooler, epsilon)
-        epsilon = jnp.where(on_trial & (solution.error > loose), hottest, epsilon)
-        epsilon = jnp.where(n_iter + 1 >= max_iter, target, epsilon)
+        restart = on_trial & ((solution.error > loose) | (n_iter >= WARM_LIMIT))
+        epsilon = jnp.where(n_iter + 1 >= max_iter, target, jnp.where(restart, hottest, epsilon))
         running = ~(final & converged) & (n_iter < max_iter) & ~jnp.isnan(solution.error)
-        return _Stages(solution._replace(n_iter=n_iter), epsilon, running)
+        return _Stages(solution._replace(n_iter=n_iter), epsilon, on_trial & ~restart, running)
 
-    first = _Stages(blank, jnp.where(warm | (max_iter == 1), target, hottest), jnp.array(True))
+    # A small budget is better spent on the warm start than on starting again.
+    on_trial = warm & (max_iter > WARM_LIMIT)
+    epsilon = jnp.where(warm | (max_iter == 1), target, hottest)
+    first = _Stages(blank, epsilon, on_trial, jnp.array(True))
     return jax.lax.while_loop(lambda stages: stages.running, advance, first).solution

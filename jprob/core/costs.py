@@ -75,8 +75,13 @@ def _pair_without_kink(cost: Cost, point: Array, other: Array) -> Array:
     if point.shape != other.shape:
         return pair_cost(cost, point, other)
     fixed_cost, fixed = jax.lax.stop_gradient((cost, point))
-    _, slope = jax.jvp(lambda p: pair_cost(fixed_cost, p, fixed), (fixed,), (jnp.ones_like(fixed),))
-    kink = jnp.all(point == other) & ~jnp.isfinite(slope)
+    nudge = jnp.maximum(4 * jnp.finfo(fixed.dtype).eps * jnp.abs(fixed), LEAST_NUDGE)
+
+    def slope(at: Array) -> Array:
+        return jax.jvp(lambda p: pair_cost(fixed_cost, p, fixed), (at,), (jnp.ones_like(at),))[1]
+
+    at_tie = slope(fixed)
+    kink = jnp.all(point == other) & (~jnp.isfinite(at_tie) | (at_tie * slope(fixed - nudge) < 0))
     # Two fixed points a hair apart still give the derivative in the cost's own parameters.
-    nearby = fixed + jnp.maximum(4 * jnp.finfo(fixed.dtype).eps * jnp.abs(fixed), LEAST_NUDGE)
+    nearby = fixed + nudge
     return pair_cost(cost, jnp.where(kink, fixed, point), jnp.where(kink, nearby, other))

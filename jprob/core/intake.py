@@ -4,6 +4,7 @@ Shapes are checked here. Values are checked in the kernel, by `jprob.core.checks
 in NumPy, since handing it straight to a jitted kernel is the cheapest way onto the device.
 """
 
+import itertools
 from typing import Any, TypeAlias, cast
 
 import jax
@@ -12,11 +13,21 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jprob.core.status import NumericalError, Status
+
 # Anything that NumPy or JAX can read as an array of real numbers, pandas objects included.
 ArrayLike: TypeAlias = Any
 
 # Enough rows for their median to lie in the bulk of the data.
 CENTRE_SAMPLE = 64
+# A column whose whole range is fewer rounding errors than this has lost its detail.
+MIN_RANGE_ULPS = 200
+# Rows that are read to clear a column of that suspicion.
+SPOT_CHECK_ROWS = 16
+# A range below this fraction of a column's size is float64's own rounding of a constant.
+CONSTANT_RANGE = 1e-14
+# Traced integers are split at this number into two parts that a float32 holds exactly.
+INTEGER_SPLIT = 2**16
 
 
 def float_type() -> np.dtype:
@@ -82,8 +93,12 @@ def as_points(name: str, value: ArrayLike, *, centre: bool = False) -> Array:
     is rounded to the working precision.
     """
     points = _as_rows(name, value)
-    if centre and isinstance(points, np.ndarray):
+    if not centre:
+        refuse_rounded(name, points)
+    elif isinstance(points, np.ndarray):
         points = _minus(points, _typical_row(points))
+    elif _is_wide_integer(points):
+        points = _minus(points, points[0])
     return _narrowed(name, points)
 
 
@@ -112,14 +127,60 @@ def as_clouds(
     if len({points.shape[1] for points in rows.values()}) > 1:
         shapes = ", ".join(f"{name} has shape {points.shape}" for name, points in rows.items())
         raise ValueError(f"the samples must have the same number of columns, but {shapes}.")
+    refuse_reordered_columns(clouds)
     on_host = [name for name, points in rows.items() if isinstance(points, np.ndarray)]
     origin = np.zeros(next(iter(rows.values())).shape[1], float_type())
-    if centre and on_host:
+    if not centre:
+        for name, points in rows.items():
+            refuse_rounded(name, points)
+    elif not on_host and all(map(_is_wide_integer, rows.values())):
+        origin = next(iter(rows.values()))[0]  # type: ignore[assignment]
+        rows = {name: _minus(points, origin) for name, points in rows.items()}
+    elif on_host:
         origin = _typical_row(np.asarray(rows[on_host[0]]), (weights or {}).get(on_host[0]))
-        if len(on_host) < len(rows):  # Arrays on a device can only move by a rounded shift.
+        # Floats on a device can only move by a rounded shift.
+        if len(on_host) < len(rows) and not all(map(_is_wide_integer, rows.values())):
             origin = origin.astype(float_type())
         rows = {name: _minus(points, origin) for name, points in rows.items()}
     return [_narrowed(name, points) for name, points in rows.items()], _narrowed("x", origin)
+
+
+def refuse_rounded(name: str, array: Array | NDArray[Any]) -> None:
+    """Refuse host data that cannot be centred, if rounding it would erase a column's spread."""
+    if not isinstance(array, np.ndarray) or array.ndim == 0 or float_type() == np.float64:
+        return
+    if array.dtype.kind == "f" and array.dtype.itemsize <= 4:
+        return
+
+    def swamped(rows: NDArray[Any], least: float) -> NDArray[np.bool_]:
+        low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+        with np.errstate(invalid="ignore"):
+            spread, size = high - low, np.abs(high)
+        return (spread > least * size) & (spread < MIN_RANGE_ULPS * np.finfo("f4").eps * size)
+
+    rows = array.reshape(len(array), -1)
+    suspects = swamped(rows[:SPOT_CHECK_ROWS], -1)
+    if suspects.any() and swamped(rows[:, suspects], CONSTANT_RANGE).any():
+        raise NumericalError(
+            f"a column of {name} varies too little, next to its distance from zero, for float32. "
+            "Centre it, or use float64 by setting jax_enable_x64.",
+            Status.LOW_PRECISION,
+        )
+
+
+def refuse_reordered_columns(tables: dict[str, ArrayLike]) -> None:
+    """Refuse DataFrames in one space whose columns differ only in their order."""
+    labels = {name: list(t.columns) for name, t in tables.items() if hasattr(t, "columns")}
+    for (name, first), (other, second) in itertools.combinations(labels.items(), 2):
+        if first != second and set(first) == set(second):
+            raise ValueError(
+                f"{name} and {other} have the same columns in different orders, and columns are "
+                f"matched by position. Pass {other}[{name}.columns]."
+            )
+
+
+def _is_wide_integer(array: Array | NDArray[Any]) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.integer)) and array.dtype.itemsize >= 4
 
 
 def _holds_tracer(values: list[Any] | tuple[Any, ...]) -> bool:
@@ -143,6 +204,8 @@ def _as_rows(name: str, value: ArrayLike) -> Array | NDArray[Any]:
     array = as_numbers(name, value)
     if array.ndim not in (1, 2):
         raise ValueError(f"{name} must have shape (n,) or (n, d), got {array.shape}.")
+    if _is_wide_integer(array) and not isinstance(array, jax.core.Tracer):
+        array = np.asarray(array)  # On the host it is centred exactly.
     return array.reshape(-1, 1) if array.ndim == 1 else array
 
 
@@ -157,8 +220,14 @@ def _typical_row(points: NDArray[Any], weights: ArrayLike | None = None) -> NDAr
     return np.where(np.isfinite(median), median, 0).astype(points.dtype)
 
 
-def _minus(points: Array | NDArray[Any], origin: NDArray[Any]) -> Array | NDArray[Any]:
+def _minus(points: Array | NDArray[Any], origin: Any) -> Array | NDArray[Any]:
     if not isinstance(points, np.ndarray):
+        if _is_wide_integer(points) and _is_wide_integer(origin):
+            parts = zip(
+                jnp.divmod(points, INTEGER_SPLIT), jnp.divmod(origin, INTEGER_SPLIT), strict=True
+            )
+            high, low = (own.astype(float) - other.astype(float) for own, other in parts)
+            return high * INTEGER_SPLIT + low
         return points.astype(float_type()) - origin
     if points.dtype.kind in "iu" and origin.dtype.kind in "iu":
         # Unsigned arithmetic wraps, which keeps each difference exact beyond 2**53.

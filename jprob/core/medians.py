@@ -40,7 +40,10 @@ def median_scale(points: Array, cost: Cost | None = None, *, matrix: Array | Non
 def _stratified(points: Array) -> Array:
     """Rows at evenly spaced ranks of distance from the mean, whatever the order and the units."""
     fixed = jax.lax.stop_gradient(points)
-    order = jnp.argsort(jnp.sum((fixed - jnp.mean(fixed, axis=0, keepdims=True)) ** 2, axis=1))
+    centred = fixed - jnp.mean(fixed, axis=0, keepdims=True)
+    # Rows equally far out are ordered along a direction that no lattice of values lines up with.
+    along = centred @ jnp.sqrt(jnp.arange(points.shape[1]) + jnp.pi)
+    order = jnp.lexsort((along, jnp.sum(centred**2, axis=1)))
     ranks = ((jnp.arange(MAX_MEDIAN_ROWS) + 0.5) * (len(points) / MAX_MEDIAN_ROWS)).astype(int)
     # The farthest row makes sure that a variable that varies has a non-zero distance.
     return points[order[ranks.at[-1].set(len(points) - 1)]]

@@ -27,3 +27,9 @@ def standardised(points: Array) -> tuple[Array, Array]:
     # A constant column far from zero would overflow in a small unit; other columns stay exact.
     constant = jnp.all(points == anchor, axis=0, keepdims=True)
     return (points - jnp.where(constant, anchor, 0)) / unit, unit
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """The quotient, or 0 where the denominator is 0, with finite derivatives there."""
+    vanishes = denominator == 0
+    return jnp.where(vanishes, 0, numerator / jnp.where(vanishes, 1, denominator))

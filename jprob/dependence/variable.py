@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.costs import Cost, cost_matrix
+from jprob.core.factorisations import eigh
 from jprob.core.medians import median_scale
 from jprob.core.units import divide, standardised
 
@@ -39,6 +40,6 @@ def as_variable(
         scale = None if scale is None else scale / unit / unit
     if n_components is not None and n_components < points.shape[1]:
         points -= jnp.mean(points, axis=0, keepdims=True)
-        points @= jnp.linalg.svd(points, full_matrices=False)[2][:n_components].T
+        points @= eigh(points.T @ points)[1][:, -n_components:]
     width = epsilon * (median_scale(points, cost) if scale is None else scale)
     return Variable(points, cost, width)

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jprob.core.factorisations import eigh
 from jprob.core.quantiles import chi2_upper_quantile, f_log_tail, f_upper_quantile
-from jprob.estimation.dense import eigh
+from jprob.core.units import ratio
 from jprob.estimation.meat import Meat
-from jprob.estimation.objective import ratio
 
 
 def calibrated_quantile(meat: Meat, log_tail: Array) -> Array:

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.control import only_if
-from jprob.estimation.dense import inverse_cholesky
-from jprob.estimation.objective import Objective, ratio
+from jprob.core.factorisations import inverse_cholesky
+from jprob.core.units import ratio
+from jprob.estimation.objective import Objective
 
 # A direct factorisation has relative error eps × condition; past this it is repeated in its own
 # basis, which leaves eps × √condition.

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 
 from jprob.core import checks
+from jprob.core.factorisations import inverse_cholesky, invert_upper, qr
 from jprob.core.kernel import kernel
 from jprob.core.pytrees import PyTree, as_parameters, component_names, flatten, unflatten
 from jprob.core.results import Result, static_field
 from jprob.core.status import Check, Status
-from jprob.estimation.dense import inverse_cholesky, invert_upper, qr
 from jprob.estimation.estimates import inherited
 from jprob.estimation.meat import Meat
 from jprob.estimation.selection import Component, as_positions

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.control import only_if
+from jprob.core.factorisations import eigh
 from jprob.core.status import Check, Status
+from jprob.core.units import ratio
 from jprob.estimation.curvature import Curvature, inverse_root
-from jprob.estimation.dense import eigh
-from jprob.estimation.objective import Objective, generic_vector, ratio
+from jprob.estimation.objective import Objective, generic_vector
 
 # Separated examples lose their curvature until it rounds to nothing, a factor of 1e6 or more.
 SUSPECT_COLLAPSE = 1e3

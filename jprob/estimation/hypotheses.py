@@ -9,6 +9,7 @@ from jax import Array
 
 from jprob import losses
 from jprob.core import checks
+from jprob.core.factorisations import invert_upper, qr
 from jprob.core.intake import ArrayLike
 from jprob.core.kernel import kernel
 from jprob.core.options import as_choice, as_count
@@ -16,7 +17,6 @@ from jprob.core.pytrees import Loss, PyTree, flatten
 from jprob.core.quantiles import chi2_log_tail
 from jprob.core.status import Check, Status
 from jprob.estimation.calibration import calibrated_pvalue
-from jprob.estimation.dense import invert_upper, qr
 from jprob.estimation.ellipsoid import covariance_root, enough_clusters
 from jprob.estimation.fitting import model_meat, require_dense
 from jprob.estimation.meat import Terms, meat_of

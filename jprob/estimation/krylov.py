@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.sparse.linalg import cg
 
-from jprob.estimation.objective import Objective, ratio
+from jprob.core.units import ratio
+from jprob.estimation.objective import Objective
 
 CG_TOL = {"float32": 1e-5, "float64": 1e-10}
 # The trapezoid rule in log t for A^(-1/2) = (2/π) ∫ (A + t²)⁻¹ dt is right to 0.3% for

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.control import only_if
+from jprob.core.units import ratio
 from jprob.estimation import existence
 from jprob.estimation.existence import Diagnosis, Fault
 from jprob.estimation.krylov import ScaledHessian, whiten
 from jprob.estimation.lbfgs import lbfgs, natural_scale
 from jprob.estimation.minimiser import DEFAULT_TOL, zero_tangents
-from jprob.estimation.objective import Objective, ratio
+from jprob.estimation.objective import Objective
 
 MAX_NEWTON_STEPS = 20
 INVERSE_ITERATIONS = 3

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jprob.estimation.objective import Objective, ratio
+from jprob.core.units import ratio
+from jprob.estimation.objective import Objective
 
 # In units of the gradient's sampling noise. Newton steps, which need no line search and so are not
 # limited by the rounding of the loss, take over from here.

@@ -9,7 +9,8 @@ from jax import Array
 
 from jprob import losses
 from jprob.core.control import only_if
-from jprob.estimation.objective import Objective, Scores, ratio
+from jprob.core.units import ratio
+from jprob.estimation.objective import Objective, Scores
 
 # Below this curvature, a step of a negligible share of a standard error can still move an example's
 # predictor noticeably, or without bound if the example is separated.

@@ -10,9 +10,10 @@ from jax import Array
 from jprob.core.blocks import scan_blocks
 from jprob.core.memory import require_fit
 from jprob.core.status import Check, Status
+from jprob.core.units import ratio
 from jprob.estimation.design import Design
 from jprob.estimation.linear import gram
-from jprob.estimation.objective import Objective, ratio
+from jprob.estimation.objective import Objective
 
 
 class Terms(NamedTuple):

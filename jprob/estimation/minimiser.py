@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jprob.core.factorisations import upper_half
 from jprob.core.pytrees import component_names
 from jprob.core.status import Check, Status
+from jprob.core.units import ratio
 from jprob.estimation.curvature import Curvature
-from jprob.estimation.dense import upper_half
 from jprob.estimation.existence import Diagnosis, diagnose
 from jprob.estimation.linear import LinearObjective
 from jprob.estimation.newton import Iterate, newton
-from jprob.estimation.objective import Objective, ratio
+from jprob.estimation.objective import Objective
 
 DEFAULT_MAX_ITER = 500
 # In standard errors. One more Newton step follows, so the estimate is far closer than this.

@@ -14,6 +14,7 @@ from jprob.core.blocks import scan_blocks
 from jprob.core.memory import how_many_fit
 from jprob.core.pytrees import Loss, PyTree, count_components, one_example, unflatten
 from jprob.core.results import static_field
+from jprob.core.units import ratio
 
 # Arrays of one size that are alive at once in a pass, derivatives of the pass included.
 LIVE_COPIES = 8
@@ -224,9 +225,3 @@ class Objective:
 def generic_vector(length: int) -> np.ndarray:
     """A fixed vector that no structure in a user's problem is orthogonal to."""
     return np.random.default_rng(0).normal(size=length)
-
-
-def ratio(numerator: Array, denominator: Array) -> Array:
-    """The quotient, or 0 where the denominator is 0, with finite derivatives there."""
-    vanishes = denominator == 0
-    return jnp.where(vanishes, 0, numerator / jnp.where(vanishes, 1, denominator))

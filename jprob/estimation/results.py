@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jprob.core.factorisations import invert_upper
 from jprob.core.kernel import kernel
 from jprob.core.options import as_choice, as_count, as_fraction, as_key
 from jprob.core.pytrees import PyTree, component_names, flatten
@@ -17,7 +18,6 @@ from jprob.core.quantiles import f_log_tail
 from jprob.core.results import Result, static_field
 from jprob.core.status import Check, Status
 from jprob.estimation import calibration
-from jprob.estimation.dense import invert_upper
 from jprob.estimation.ellipsoid import (
     ConfidenceSet,
     covariance_root,

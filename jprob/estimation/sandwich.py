@@ -12,10 +12,11 @@ from jax import Array
 
 from jprob.core.control import only_if
 from jprob.core.status import Check, Status
+from jprob.core.units import ratio
 from jprob.estimation.design import Design
 from jprob.estimation.meat import Meat, Terms, independent_meat, independent_sum, meat_of
 from jprob.estimation.minimiser import Minimum
-from jprob.estimation.objective import Objective, generic_vector, ratio
+from jprob.estimation.objective import Objective, generic_vector
 
 # Multiples of the factor's rounding error. Below the first, 1 - leverage is taken to be zero;
 # below the second, it is not zero but has too few digits to divide by.

@@ -8,13 +8,13 @@ from jax import Array
 
 from jprob import losses
 from jprob.core import checks
+from jprob.core.factorisations import eigh, inverse_cholesky
 from jprob.core.intake import ArrayLike, as_optional_scalar, as_points
 from jprob.core.kernel import kernel
 from jprob.core.pytrees import Loss, PyTree, flatten
 from jprob.core.results import Result
 from jprob.core.status import Check, Status
 from jprob.estimation.curvature import measure_curvature
-from jprob.estimation.dense import eigh, inverse_cholesky
 from jprob.estimation.fitting import require_dense
 from jprob.estimation.minimiser import undefined_loss
 from jprob.estimation.objective import Objective

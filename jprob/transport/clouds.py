@@ -10,7 +10,14 @@ from jax import Array
 from jprob.core import checks
 from jprob.core.annealing import STAGE_TOL
 from jprob.core.costs import Cost, as_cost, is_default_cost
-from jprob.core.intake import ArrayLike, as_clouds, as_points, as_weights, probabilities
+from jprob.core.intake import (
+    ArrayLike,
+    as_clouds,
+    as_points,
+    as_weights,
+    probabilities,
+    refuse_reordered_columns,
+)
 from jprob.core.status import Check
 from jprob.core.stopping import Stopping
 from jprob.transport.problem import Costs, Problem
@@ -76,6 +83,7 @@ def take_clouds(
         weights = {"x": x_weights, "y": y_weights}
         (x, y), origin = as_clouds({"x": x, "y": y}, centre=True, weights=weights)
     else:
+        refuse_reordered_columns({"x": x, "y": y})
         x, y = as_points("x", x), as_points("y", y)
     x_weights = as_weights("x_weights", x_weights, len(x))
     y_weights = as_weights("y_weights", y_weights, len(y))
@@ -112,7 +120,7 @@ def prepare(clouds: Centred, epsilon: Array | None) -> Prepared:
 
 def prepare_costs(costs: Costs, a: Array, b: Array, epsilon: Array | None) -> Prepared:
     """The problem with these costs, as they are."""
-    mean_cost = costs.mean_magnitude(a, b)
+    mean_cost = jnp.sum(costs.column_means(a) * b)
     problem = Problem(costs, a, b, _epsilon_or_default(epsilon, mean_cost))
     return Prepared(problem, mean_cost, jnp.zeros_like(a), jnp.zeros_like(b), jnp.zeros(()))
 

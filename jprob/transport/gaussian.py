@@ -1,6 +1,6 @@
 """Entropic optimal transport between Gaussians, in closed form."""
 
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,10 @@ from jprob.core.units import unit_of
 COVARIANCE_SLACK = 1e-5
 # Scaled Denman-Beavers iterations; enough for condition numbers up to 1e16.
 SQUARE_ROOT_STEPS = 20
+# They need the smallest eigenvalue under the root to be this many times its rounding error.
+SQUARE_ROOT_ULPS = 1e4
+
+Outputs = tuple[Array, Array, Array]
 
 
 class GaussianBridgeResult(Result):
@@ -78,8 +82,9 @@ def _gaussian_bridge(
     params = (cov_x / unit, cov_y / unit, epsilon / unit / 4)
     fixed_x, fixed_y, quarter = jax.lax.stop_gradient(params)
     (root_x, x_check), (root_y, y_check) = _factor("cov_x", fixed_x), _factor("cov_y", fixed_y)
-    exact = _by_singular_values(root_x, root_y, quarter)
-    value, transport_cost, cross = envelope(_by_square_root, exact, None, params)
+    left, s, right = jnp.linalg.svd(root_x.T @ root_y)
+    aligned = _Aligned(root_x @ left, root_y @ right.T, s, quarter)
+    value, transport_cost, cross = envelope(_for_derivatives, aligned.outputs(), aligned, params)
     shift = jnp.sum((mean_x - mean_y) ** 2)
     result = GaussianBridgeResult(
         value=shift + unit * value,
@@ -89,22 +94,62 @@ def _gaussian_bridge(
     return result, [*failures, x_check, y_check]
 
 
-def _by_singular_values(root_x: Array, root_y: Array, quarter: Array) -> tuple[Array, Array, Array]:
-    """The closed form with no cancellation. Its derivative fails at repeated singular values."""
-    left, s, right = jnp.linalg.svd(root_x.T @ root_y)
-    aligned_x, aligned_y = root_x @ left, root_y @ right.T
-    radius = jnp.hypot(s, quarter)
-    shrink = s / (radius + quarter)
-    loss = s * quarter * (1 + quarter / (radius + s)) / (radius + quarter)
-    transport_cost = jnp.sum((aligned_x - aligned_y) ** 2) + 2 * jnp.sum(loss)
-    value = transport_cost + 2 * quarter * jnp.sum(jnp.log1p(s * shrink / (2 * quarter)))
-    return value, transport_cost, (aligned_x * shrink[None, :]) @ aligned_y.T
+class _Aligned(NamedTuple):
+    """Factors of the covariances, x x' and y y', with x'y = diag(s); and a quarter of epsilon."""
+
+    x: Array
+    y: Array
+    s: Array
+    quarter: Array
+
+    def outputs(self) -> Outputs:
+        """The value, the transport cost and the cross-covariance, with no cancellation."""
+        x, y, s, quarter = self
+        radius = jnp.hypot(s, quarter)
+        shrink = s / (radius + quarter)
+        loss = s * quarter * (1 + quarter / (radius + s)) / (radius + quarter)
+        transport_cost = jnp.sum((x - y) ** 2) + 2 * jnp.sum(loss)
+        return transport_cost + 2 * quarter * self.log_det(), transport_cost, (x * shrink) @ y.T
+
+    def log_det(self) -> Array:
+        radius = jnp.hypot(self.s, self.quarter)
+        return jnp.sum(jnp.log1p(self.s**2 / (radius + self.quarter) / (2 * self.quarter)))
+
+    def slopes(self, dx: Array, dy: Array, dquarter: Array) -> Outputs:
+        """The outputs' first-order change, which holds at repeated and zero singular values."""
+        x, y, s, quarter = self
+        radius = jnp.hypot(s, quarter)
+        shrink, x_damped, y_damped = (z / (radius + quarter) for z in (s, x, y))
+        mixing = shrink[:, None] / (radius[:, None] + radius[None, :])
+        cross = (dx @ y - x @ (mixing * (y.T @ dx @ y))) @ y_damped.T
+        cross += x_damped @ (x.T @ dy - ((x.T @ dy @ x) * mixing.T) @ y.T)
+        cross -= (x * (shrink / radius)) @ y.T * dquarter
+        spread = jnp.trace(dx + dy)
+        value = spread - jnp.sum(y_damped * (dx @ y)) - jnp.sum(x_damped * (dy @ x))
+        return value + 2 * self.log_det() * dquarter, spread - 2 * jnp.trace(cross), cross
 
 
-def _by_square_root(known: None, held: Any, moving: tuple[Array, Array, Array]) -> Any:
-    """The same by smooth iterations, which can be differentiated everywhere."""
-    cov_x, cov_y, quarter = moving
-    cov_x, cov_y = (cov_x + cov_x.T) / 2, (cov_y + cov_y.T) / 2
+def _for_derivatives(aligned: _Aligned, held: Outputs, moving: Outputs) -> Outputs:
+    """Every order where a square root by iteration is accurate; elsewhere the first, then NaN."""
+    x, y, s, quarter = aligned
+    size = jnp.sum(x**2) * jnp.sum(y**2)
+    accurate = jnp.min(s) ** 2 + quarter**2 > SQUARE_ROOT_ULPS * jnp.finfo(s.dtype).eps * size
+    symmetric = (moving[0] + moving[0].T) / 2, (moving[1] + moving[1].T) / 2, moving[2]
+    harmless = jnp.eye(len(s)), jnp.eye(len(s)), 1.0
+    smooth = _by_square_root(
+        *(jnp.where(accurate, *p) for p in zip(symmetric, harmless, strict=True))
+    )
+    total = sum(map(jnp.sum, held))
+    void = envelope(
+        lambda gate, _, t: gate * t, 0.0 * quarter, jnp.where(accurate, 0, jnp.nan), total
+    )
+    linear = (slope * (1 + void) for slope in aligned.slopes(*symmetric))
+    value, cost, cross = (jnp.where(accurate, *pair) for pair in zip(smooth, linear, strict=True))
+    return value, cost, cross
+
+
+def _by_square_root(cov_x: Array, cov_y: Array, quarter: Array) -> Outputs:
+    """The outputs by smooth iterations."""
     identity, product = jnp.eye(len(cov_x)), cov_x @ cov_y
 
     def refine(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:

@@ -98,9 +98,13 @@ class Costs:
 
         return scan_blocks(on_block, (self.row_data, weights, *per_row), self.block_size)
 
-    def mean_magnitude(self, a: Array, b: Array) -> Array:
-        """The weighted mean of the absolute costs."""
-        return self.scan(lambda costs, a: (None, a @ (jnp.abs(costs) @ b)), a)[1]
+    def column_means(self, a: Array) -> Array:
+        """The weighted mean of each column's absolute costs."""
+        if self.columns is None or self.cost is not None:
+            return self.scan(lambda c, a: (None, jnp.sum(a[:, None] * jnp.abs(c), axis=0)), a)[1]
+        x, y = (self.columns, self.rows) if self.swapped else (self.rows, self.columns)
+        mean = jnp.sum(a[:, None] * x, axis=0, keepdims=True)
+        return jnp.sum(a[:, None] * (x - mean) ** 2) + jnp.sum((y - mean) ** 2, axis=1)
 
 
 class Problem(NamedTuple):

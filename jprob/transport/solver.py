@@ -19,6 +19,7 @@ from jax import Array
 from jprob.core.annealing import anneal, hottest_epsilon
 from jprob.core.control import only_if
 from jprob.core.fixed_point import Step, scaling_step, solve_fixed_point, symmetric_scaling_step
+from jprob.core.intake import probabilities
 from jprob.core.stopping import Stopping
 from jprob.core.units import divide
 from jprob.transport.problem import Costs, Problem
@@ -29,6 +30,8 @@ MAX_LOG_SCALING = 30.0
 MAX_EXPONENT = 45.0
 # Above this multiple of the mean cost, ε log r is mostly rounding, and is redone with expm1.
 LARGE_EPSILON = 4.0
+# A column this many times farther out than the mean cost sets where the stages begin.
+OUTLIER_REACH = 8.0
 
 
 class Plan(NamedTuple):
@@ -70,14 +73,19 @@ def solve(
         (problem, mean_cost, stopping, start)
     )
     target = problem.epsilon
-    cold = target if symmetric else hottest_epsilon(mean_cost, target)
+    cold, stakes = target, problem.b
+    if not symmetric:
+        # A mass too small to show in the marginal error may still have far to go.
+        reach = jnp.where(problem.b > 0, problem.costs.column_means(problem.a), 0)
+        stakes = probabilities(problem.b * (reach + target), len(reach))
+        cold = hottest_epsilon(jnp.maximum(mean_cost, jnp.max(reach) / OUTLIER_REACH), target)
     f, g = jnp.zeros_like(problem.a), jnp.zeros_like(problem.b)
     blank = Solution(Plan(f, g, f, g), f, g if start is None else start, f[0], jnp.int32(0))
     large = target > LARGE_EPSILON * mean_cost
 
     def stage(last: Solution, epsilon: Array, limits: Stopping) -> tuple[Solution, Array]:
         cooled = problem._replace(epsilon=epsilon)
-        solution = _iterate(cooled, last.g, limits, symmetric)
+        solution = _iterate(cooled, last.g, stakes, limits, symmetric)
         lost = jnp.abs(solution.plan.log_v) > MAX_LOG_SCALING
         solution = only_if(large | jnp.any(lost), lambda s: _recomputed(cooled, s, lost), solution)
         return solution, ~jnp.any(lost & (problem.b > 0))
@@ -111,8 +119,13 @@ def soft_minimum(costs: Costs, b: Array, g: Array, epsilon: Array) -> Array:
     return costs.scan(on_block, jnp.ones(costs.shape[0]))[0]
 
 
-def _iterate(problem: Problem, base_g: Array, limits: Stopping, symmetric: bool) -> Solution:
-    """Iterate on the kernel that the potential ``base_g`` gives."""
+def _iterate(
+    problem: Problem, base_g: Array, stakes: Array, limits: Stopping, symmetric: bool
+) -> Solution:
+    """Iterate on the kernel that the potential ``base_g`` gives.
+
+    The error is the larger of the marginal's relative errors weighted by mass and by ``stakes``.
+    """
     _, a, b, epsilon = problem
     base_f, sums = _kernel_sums(problem, base_g)
 
@@ -124,7 +137,9 @@ def _iterate(problem: Problem, base_g: Array, limits: Stopping, symmetric: bool)
             return symmetric_scaling_step(log_v, balanced, b, (log_u, balanced))
         balanced = -jnp.log(jnp.maximum(column_sums, jnp.finfo(b.dtype).tiny))
         dual = jnp.sum(b * log_v) + jnp.sum(a * log_u)
-        return scaling_step(log_v - balanced, b, dual, (log_u, balanced))
+        plain = scaling_step(log_v - balanced, b, dual, (log_u, balanced))
+        at_stake = jnp.sum(stakes * jnp.abs(jnp.expm1(-plain.move)))
+        return plain._replace(error=jnp.maximum(plain.error, at_stake))
 
     zero = jnp.zeros_like(b)
     log_v, last, n_iter = solve_fixed_point(

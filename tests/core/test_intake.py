@@ -1,8 +1,10 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
+from jprob import NumericalError
 from jprob.core.intake import as_clouds, as_points
 
 
@@ -51,3 +53,25 @@ def test_host_and_device_clouds_stay_aligned():
 def test_bad_data_is_refused_with_its_cause(value, cause):
     with pytest.raises(ValueError, match=cause):
         as_points("x", value)
+
+
+def test_integers_on_the_device_keep_their_differences_even_when_traced():
+    x, want = jnp.arange(5) + 10**9, np.arange(5)
+
+    def spreads(x):
+        (first, second), _ = as_clouds({"x": x, "y": x + 1}, centre=True)
+        alone = as_points("x", x, centre=True)
+        return (alone - alone[0])[:, 0], (second - first[0])[:, 0] - 1
+
+    np.testing.assert_array_equal([spreads(x), jax.jit(spreads)(x)], [[want] * 2] * 2)
+
+
+def test_data_that_cannot_be_centred_is_refused_if_rounding_would_erase_it():
+    with pytest.raises(NumericalError, match="varies too little"):
+        as_points("x", np.arange(50) + 1.7e9)
+
+
+def test_the_same_columns_in_another_order_are_refused():
+    frame = pd.DataFrame({"a": [1, 2], "b": [3, 4]})
+    with pytest.raises(ValueError, match="different orders"):
+        as_clouds({"x": frame, "y": frame[["b", "a"]]}, centre=True)

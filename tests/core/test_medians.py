@@ -23,3 +23,7 @@ def test_a_large_sample_uses_a_close_subset_whatever_the_row_order(rng):
     points = rng.standard_t(3, size=(3000, 2)).astype(np.float32)
     np.testing.assert_allclose(MEDIAN(points), np.median(pdist(points) ** 2), rtol=0.01)
     np.testing.assert_allclose(MEDIAN(points), MEDIAN(rng.permutation(points)), rtol=1e-4)
+
+
+def test_a_large_sample_of_two_alternating_values_has_their_distance_as_its_scale():
+    assert MEDIAN(np.tile(np.float32([[0], [10]]), (2048, 1))) == 100

@@ -69,3 +69,25 @@ def test_the_gaussian_gradient_is_right_at_repeated_and_zero_eigenvalues():
 def test_a_matrix_that_is_no_covariance_is_refused(cov):
     with pytest.raises(ValueError, match="cov_y must be symmetric"):
         jprob.gaussian_bridge(np.zeros(3), np.eye(3), np.zeros(3), cov, epsilon=1)
+
+
+def test_the_gaussian_gradient_holds_for_singular_covariances_at_small_epsilon(rng):
+    cov_x, cov_y = (root @ root.T for root in rng.normal(size=(2, 3, 2)))
+    direction = np.cov(rng.normal(size=(3, 9)))
+
+    def outputs(t, epsilon):
+        result = jprob.gaussian_bridge(
+            np.zeros(3),
+            cov_x + t * cov_x @ direction @ cov_x,
+            np.zeros(3),
+            (1 + t) * cov_y,
+            epsilon=epsilon * (1 + t),
+        )
+        return jax.numpy.append(
+            result.cross_covariance, jax.numpy.stack([result.value, result.transport_cost])
+        )
+
+    slopes = jax.jit(jax.jacrev(outputs))(0.0, 0.01)
+    with jax.enable_x64():
+        want = np.asarray(outputs(1e-5, 0.01) - outputs(-1e-5, 0.01)) / 2e-5
+    np.testing.assert_allclose(slopes, want, atol=2e-3 * np.abs(want).max())

@@ -154,3 +154,13 @@ def test_a_cost_that_is_not_one_finite_number_is_refused():
 def test_a_coupling_over_the_budget_is_refused():
     with pytest.raises(ValueError, match=r"37\.3 GiB"):
         jprob.sinkhorn(np.zeros(10**5), np.zeros(10**5), return_coupling=True)
+
+
+@pytest.mark.parametrize("far", [100, 1000])
+def test_a_mass_below_the_tolerance_is_still_carried_across_a_wide_gap(rng, far):
+    x, y = rng.normal(size=(N, 2)), rng.normal(size=(M, 2))
+    x[0] = y[0] = far
+    a, b = np.full(N, 0.995 / (N - 1)), np.full(M, 0.99503 / (M - 1))
+    a[0], b[0] = 0.005, 0.00497
+    exact, epsilon = ot.emd2(a, b, cdist(x, y, "sqeuclidean")), 2e-5 * far**2
+    assert 0 <= solve(x, y, epsilon, a, b).value - exact < epsilon * np.log(M)

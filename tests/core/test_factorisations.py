@@ -3,19 +3,25 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jprob.estimation import dense
+from jprob.core import factorisations
 
 PAIRS = {
     "inverse_cholesky": (
-        dense.inverse_cholesky,
+        factorisations.inverse_cholesky,
         lambda a: jnp.linalg.inv(jnp.linalg.cholesky(a)).T,
     ),
     "invert_upper": (
-        lambda a: dense.invert_upper(jnp.triu(a)),
+        lambda a: factorisations.invert_upper(jnp.triu(a)),
         lambda a: jnp.linalg.inv(jnp.triu(a)),
     ),
-    "qr": (lambda a: jnp.vstack(dense.qr(a[:, :3])), lambda a: jnp.vstack(jnp.linalg.qr(a[:, :3]))),
-    "eigh": (lambda a: jnp.vstack(dense.eigh(a)), lambda a: jnp.vstack(jnp.linalg.eigh(a))),
+    "qr": (
+        lambda a: jnp.vstack(factorisations.qr(a[:, :3])),
+        lambda a: jnp.vstack(jnp.linalg.qr(a[:, :3])),
+    ),
+    "eigh": (
+        lambda a: jnp.vstack(factorisations.eigh(a)),
+        lambda a: jnp.vstack(jnp.linalg.eigh(a)),
+    ),
 }
 
 

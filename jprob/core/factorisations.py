@@ -16,7 +16,7 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
-from jprob.estimation.objective import ratio
+from jprob.core.units import ratio
 
 # At these sizes a triangular solve wakes OpenBLAS's threads, which then spin for the rest of a fit
 # and double its time.
