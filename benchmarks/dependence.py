@@ -1,6 +1,6 @@
 """ETIC against the published algorithm, and the independence tests against hyppo and dcor.
 
-``python -m benchmarks.dependence [etic | tests]``
+``python -m benchmarks.dependence [etic | etic-test | tests]``
 """
 
 import functools
@@ -21,8 +21,10 @@ from benchmarks.baselines import tensor_sinkhorn_etic
 from benchmarks.timing import duration, print_header, print_row, time_once, time_warm
 
 N_RESAMPLES = 999
-# Slow peers run this many permutations, and their time is scaled up.
-PEER_RESAMPLES = 50
+# hyppo runs this many permutations, and its time is scaled up.
+PEER_RESAMPLES = {"hyppo": 25, "dcor": N_RESAMPLES}
+TEST_TITLE = f"Tests with {N_RESAMPLES} permutations, n = 500"
+TEST_COLUMNS = ["statistic", "d", "jprob", "peer", "its time", "ratio"]
 
 
 def pairs(n: int, d: int, slope: float) -> tuple[NDArray, NDArray]:
@@ -49,33 +51,33 @@ def etic_table() -> None:
         print_row(n, d, kind, duration(baseline), *timings[0], *timings[1], f"{error:.0e}")
 
 
-def scaled_up(run: Callable[[int], Any]) -> float:
-    """The time of a peer's full test, from its set-up time and its time per permutation."""
+def full_time(run: Callable[[int], Any], n_resamples: int) -> float:
+    """The time of a peer's full test, from a warm run of fewer permutations."""
     run(2)
-    short, long = (time_once(functools.partial(run, k * PEER_RESAMPLES))[0] for k in (1, 2))
-    return min(
-        short + (long - short) * (N_RESAMPLES / PEER_RESAMPLES - 1),
-        long * N_RESAMPLES / (2 * PEER_RESAMPLES),
-    )
+    return time_once(functools.partial(run, n_resamples))[0] * (N_RESAMPLES + 1) / (n_resamples + 1)
 
 
-def tests_table() -> None:
-    print_header(
-        f"Tests with {N_RESAMPLES} permutations, n = 500",
-        ["statistic", "d", "jprob", "peer", "its time", "ratio"],
-    )
-    test = functools.partial(jprob.independence_test, jax.random.key(0))
+def test(x: NDArray, y: NDArray, **options: Any) -> Any:
+    return jprob.independence_test(jax.random.key(0), x, y, **options)
 
-    def report(name: str, d: int, seconds: float, peer: str, peer_seconds: float) -> None:
-        ratio = f"{peer_seconds / seconds:.1f}"
-        print_row(name, d, duration(seconds), peer, duration(peer_seconds), ratio)
 
-    for d in (1, 2, 10):
+def report(name: str, d: int, seconds: float, peer: str, peer_seconds: float) -> None:
+    ratio = f"{peer_seconds / seconds:.1f}"
+    print_row(name, d, duration(seconds), peer, duration(peer_seconds), ratio)
+
+
+def etic_test_table() -> None:
+    print_header(TEST_TITLE, TEST_COLUMNS)
+    for d in (1, 2):
         x, y = pairs(500, d, 1)
         seconds, _ = time_warm(functools.partial(test, x, y, statistic="etic", scales=1), seconds=0)
         orders = [np.random.default_rng(seed).permutation(len(y)) for seed in range(5)]
         times = [time_once(functools.partial(tensor_sinkhorn_etic, x, y[o]))[0] for o in orders]
         report("etic", d, seconds, "baseline per permutation", np.median(times) * (N_RESAMPLES + 1))
+
+
+def tests_table() -> None:
+    print_header(TEST_TITLE, TEST_COLUMNS)
     x, y = pairs(500, 2, 1)
 
     def hyppo_test(reps: int, workers: int) -> Any:
@@ -87,11 +89,12 @@ def tests_table() -> None:
     peers = [("hsic", {"scales": 1}, "hyppo", hyppo_test), ("dcov", {}, "dcor", dcor_test)]
     for name, options, peer, run in peers:
         seconds, _ = time_warm(functools.partial(test, x, y, statistic=name, **options))
-        fastest = min(scaled_up(functools.partial(run, workers=workers)) for workers in (1, 2))
+        runs = [functools.partial(run, workers=workers) for workers in (1, 2)]
+        fastest = min(full_time(run, PEER_RESAMPLES[peer]) for run in runs)
         report(name, 2, seconds, peer, fastest)
 
 
 if __name__ == "__main__":
-    tables = {"etic": etic_table, "tests": tests_table}
+    tables = {"etic": etic_table, "etic-test": etic_test_table, "tests": tests_table}
     for chosen in sys.argv[1:] or tables:
         tables[chosen]()

@@ -31,7 +31,7 @@ DIMENSIONS = (2, 8, 64)
 RELATIVE_EPSILONS = (0.05, 0.01, 0.001)
 # A peer's setting is dropped once it has taken this many times jprob's time; if all are, the
 # ratio is reported as this bound.
-TIME_LIMIT = 12
+TIME_LIMIT = 10
 MAX_ITER = 20_000
 
 
@@ -67,7 +67,9 @@ def ott_solve(
     problem = LinearProblem(PointCloud(x, y, epsilon=epsilon))
     start = solver.initializer(problem, lse_mode=log_domain)
     output = iterations(problem, solver, start).set_cost(problem, log_domain, True)
-    return output.reg_ot_cost, output.converged
+    # `output.converged` is also true of a run that the limit cut short.
+    errors = jnp.where(output.errors == -1, jnp.inf, output.errors)
+    return output.reg_ot_cost, jnp.min(errors) <= TOL
 
 
 def pot_solve(
@@ -103,23 +105,24 @@ def peer_settings(x: NDArray, y: NDArray, epsilon: float) -> Iterator[tuple[str,
 
 
 def best_peer(settings: Iterator[tuple[str, Callable]], limit: float) -> tuple[str, float]:
-    """The fastest setting that converges, raising each one's iterations until it is too slow."""
+    """The fastest setting that converges. Each runs until it is slower than the best so far."""
     best = "none", limit
     for name, solve in settings:
         if "ott" in name:
             jax.block_until_ready(solve(0))  # Compiles it.
-        n_iter, seconds = 10, 0.0
-        while seconds < best[1] and n_iter <= 3 * MAX_ITER:
-            previous = seconds
-            seconds, output = time_once(functools.partial(solve, n_iter))
+        n_iter = 11
+        while True:
+            run = functools.partial(solve, n_iter)
+            seconds, output = time_once(run)
             if has_converged(output):
                 if seconds < 1.5 * best[1]:
-                    seconds = time_warm(functools.partial(solve, n_iter), seconds=0.05)[0]
+                    seconds = min(seconds, time_warm(run, seconds=0.05)[0])
                 best = min(best, (name, seconds), key=lambda entry: entry[1])
                 break
-            if n_iter > 100 and seconds < 1.2 * previous:  # It has stopped on an overflow.
+            # A run that overflowed stops early, and so reaches MAX_ITER in a few turns.
+            if seconds > best[1] or n_iter >= MAX_ITER:
                 break
-            n_iter *= 3
+            n_iter = min(int(n_iter * max(1.5 * best[1] / seconds, 2)), MAX_ITER)
     return best
 
 

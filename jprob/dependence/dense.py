@@ -19,6 +19,10 @@ from jprob.transport.problem import Costs, Problem
 DENSE_MATRICES = 14
 # Those of them that depend on one variable alone.
 SIDE_MATRICES = 3
+# A relaxed solve aims at this relative error, where typical costs are below this many epsilons.
+RELAXED_ACCURACY = 7e-4
+EASY_COST = 2.0
+MAX_RELAXED_TOL = 1e-2
 
 
 class Side(NamedTuple):
@@ -54,11 +58,19 @@ def prepare_side(variable: Variable, stopping: Stopping) -> Side:
 
 
 def estimate(
-    x: Side, y: Side, stopping: Stopping, *, symmetric: bool, order: Array | None = None
+    x: Side,
+    y: Side,
+    stopping: Stopping,
+    *,
+    symmetric: bool,
+    order: Array | None = None,
+    relaxed: bool = False,
 ) -> Estimate:
-    """ETIC, differentiable in the costs; or, with no derivative, ETIC with y in another order."""
+    """ETIC, differentiable in the costs; or, with no derivative, ETIC with y in another order.
+
+    ``relaxed`` lets the costly solve stop as soon as the value, not the marginal, is accurate.
+    """
     left, right = x.marginal, y.marginal if order is None else y.marginal.permuted(order)
-    cross = tensor.solve(left, right, stopping, symmetric=symmetric)
     # The joint law's columns are pairs too, so they follow the order.
     columns = slice(None) if order is None else order
     joint = solver.solve(
@@ -70,6 +82,10 @@ def estimate(
     )
     # Under independence the sum is far smaller than its terms, so they cancel entry by entry.
     own_gap = (left.f + right.f - joint.f) + (left.g + right.g[columns] - joint.g)
+    limits = _relaxed(stopping, left, right, jnp.mean(own_gap) / 2) if relaxed else stopping
+    cross = tensor.solve(left, right, limits, symmetric=symmetric)
+    if relaxed:
+        cross = cross._replace(error=jnp.where(cross.error <= limits.tol, 0, cross.error))
     value = cross.excess + jnp.mean(own_gap) / 2
     if order is None:
         owns = ((x.costs, x.own), (y.costs, y.own), (x.costs + y.costs, joint))
@@ -80,6 +96,13 @@ def estimate(
         value -= (total - jax.lax.stop_gradient(total)) / 2
     largest_cost = jnp.max(left.remoteness + right.remoteness) + left.mean_cost + right.mean_cost
     return Estimate.of(value, (cross, joint, x.own, y.own), largest_cost)
+
+
+def _relaxed(stopping: Stopping, x: tensor.Marginal, y: tensor.Marginal, size: Array) -> Stopping:
+    """In a well-conditioned problem the value's error is below the marginal error squared."""
+    easy = (x.typical + y.typical < EASY_COST) & ~jnp.any(tensor.find_outliers(x, y, 1.0))
+    tol = jnp.clip(jnp.sqrt(RELAXED_ACCURACY * jnp.abs(size)), stopping.tol, MAX_RELAXED_TOL)
+    return stopping._replace(tol=jnp.where(easy, tol, stopping.tol))
 
 
 def _own_problem(costs: Array) -> Problem:

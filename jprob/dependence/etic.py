@@ -79,7 +79,8 @@ def etic(
         y_scale: The same for ``y``.
         x_cost: A function of two rows of ``x``, or an ott-jax cost. The default is ``|x - x'|²``.
         y_cost: The same for ``y``.
-        tol: The L1 marginal error to reach: by default 1e-3 in float32 and 1e-7 in float64.
+        tol: The L1 marginal error to reach: by default 1e-7 in float64; in float32 1e-3, or up
+            to 1e-2 where the value is then right to a relative 1e-3.
         max_iter: The most iterations of each solve.
         method: "dense" is exact, in O(n³) time and O(n²) memory. "quadrature" is linear in n, for
             up to about three columns a variable. "features" takes O(n²) time and O(n) memory. The
@@ -132,10 +133,11 @@ def etic(
         None if key is None else as_key(key),
         method=chosen,
         n_components=n_components,
+        relaxed=tol is None and x.dtype == jnp.float32,
     )
 
 
-@kernel("etic", static=["method", "n_components"])
+@kernel("etic", static=["method", "n_components", "relaxed"])
 def _etic(
     inputs: _Inputs,
     stopping: Stopping,
@@ -144,6 +146,7 @@ def _etic(
     *,
     method: Method,
     n_components: int | None,
+    relaxed: bool,
 ) -> tuple[Array, list[Check]]:
     (x, y), costs, (x_scale, y_scale), epsilon = inputs
     variables, symmetric = inputs.variables(n_components), all(cost is None for cost in costs)
@@ -151,7 +154,7 @@ def _etic(
     failures += checks.positive(epsilon=epsilon, x_scale=x_scale, y_scale=y_scale)
     if method.name == "dense":
         x_side, y_side = (dense.prepare_side(variable, stopping) for variable in variables)
-        estimate = dense.estimate(x_side, y_side, stopping, symmetric=symmetric)
+        estimate = dense.estimate(x_side, y_side, stopping, symmetric=symmetric, relaxed=relaxed)
     else:
         estimate, error = _approximate(variables, stopping, key, method)
         allowed = jnp.maximum(accuracy[0] * epsilon * estimate.value, accuracy[1])
