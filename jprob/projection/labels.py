@@ -22,19 +22,30 @@ def is_labelled(value: Any) -> bool:
 
 
 def aligned(name: str, value: ArrayLike, table: ArrayLike, axes: Sequence[int]) -> ArrayLike:
-    """``value`` in the order of these axes of ``table``, where both have labels."""
-    if not (is_pandas(value) and is_pandas(table) and value.ndim == len(axes)):
+    """``value`` in the order of these axes of ``table``; an axis without labels counts from 0."""
+    if not (is_pandas(value) and value.ndim == len(axes)):
         return value
     for position, axis in enumerate(axes):
-        own, wanted = value.axes[position], table.axes[axis]
-        if own.equals(wanted):
+        own = list(labels := value.axes[position])
+        numbers = list(range(len(own)))
+        if is_pandas(table) and labels.equals(table.axes[axis]):
             continue
-        if own.is_unique and len(own) == len(wanted) and set(own) == set(wanted):
-            value = value.take(own.get_indexer(wanted), axis=position)
-        elif not any(list(labels) == list(range(len(labels))) for labels in (own, wanted)):
+        wanted = list(table.axes[axis]) if is_pandas(table) else numbers
+        if own == numbers and set(own) != set(wanted):
+            continue
+        places = {label: place for place, label in enumerate(own)}
+        if len(places) == len(own) == len(wanted) and set(own) == set(wanted):
+            value = value.take([places[label] for label in wanted], axis=position)
+        elif wanted != list(range(len(wanted))):
             raise ValueError(
-                f"{name} has the labels {list(own)}, but axis {axis} of the table has "
-                f"{list(wanted)}. Match them, or pass an array to go by position."
+                f"{name} has the labels {own}, but axis {axis} of the table has "
+                f"{wanted}. Match them, or pass an array to go by position."
+            )
+        elif not labels.is_monotonic_increasing:
+            raise ValueError(
+                f"{name} has the unsorted labels {own}, and axis {axis} of the table has none to "
+                f"match. Call .sort_index({'axis=1' * position}) if the table is in sorted order, "
+                "label the table, or pass an array to go by position."
             )
     return value
 

@@ -50,8 +50,8 @@ def rake(
     Args:
         table: Non-negative counts :math:`q`, with any number of axes.
         margins: The totals along each axis, or ``None`` to leave it free; or a dict from an axis,
-            or a tuple of axes, to their joint totals. pandas margins of a pandas table are
-            matched by label.
+            or a tuple of axes, to their joint totals. pandas margins are matched by label; an
+            unlabelled table takes the labels 0, 1, ... in any order, and others only if sorted.
         tol: The L1 error of each margin over its total: by default 1e-5, or 1e-10 in float64.
         max_iter: The most iterations.
         strict: If false, an unfinished iterate is returned, with its status.

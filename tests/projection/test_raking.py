@@ -115,6 +115,21 @@ def test_pandas_margins_are_matched_by_label():
         jprob.rake(table, [columns, rows])
 
 
+@pytest.mark.parametrize("table", [np.ones((2, 2)), pd.DataFrame(np.ones((2, 2)))])
+def test_value_counts_are_not_taken_by_position_for_an_unlabelled_table(table):
+    def row_sums(margin):
+        return jprob.rake(table, [margin, [2, 2]]).table.sum(axis=1)
+
+    numbers, flags, words = (
+        pd.Series([rare, common, common, common]).value_counts()
+        for rare, common in [(0, 1), (False, True), ("a", "b")]
+    )
+    for margin in (numbers, flags, words.sort_index()):
+        np.testing.assert_allclose(row_sums(margin), [1, 3], rtol=1e-4)
+    with pytest.raises(ValueError, match=r"unsorted labels \['b', 'a'\].*sort_index"):
+        row_sums(words)
+
+
 @pytest.mark.parametrize(
     ("margins", "message"),
     [
