@@ -37,6 +37,11 @@ def as_examples(name: str, tree: PyTree) -> tuple[PyTree, int]:
     return examples, _count_examples(name, examples)
 
 
+def as_unrounded(name: str, tree: PyTree) -> PyTree:
+    """The arrays that :func:`as_examples` finds, each in its own dtype."""
+    return _map_arrays(as_numbers, name, tree, (list, tuple))
+
+
 def as_model(
     loss: Loss, params: PyTree, data: PyTree, *, params_name: str = "params"
 ) -> tuple[Loss, PyTree, PyTree, int]:
@@ -58,7 +63,7 @@ def as_model(
     try:
         return _traced_loss(loss, params, floats), params, floats, n
     except (TypeError, IndexError, ValueError):
-        data = _map_arrays(as_numbers, "data", data, (list, tuple))
+        data = as_unrounded("data", data)
         if not any(_is_discrete(leaf) for leaf in jax.tree.leaves(data)):
             raise
     data = _with_needed_integers(loss, params, data, floats)
