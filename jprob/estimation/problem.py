@@ -12,10 +12,18 @@ from jax import Array
 from jprob import losses
 from jprob.core import checks
 from jprob.core.functions import as_function
-from jprob.core.intake import ArrayLike, as_scalar, float_type
-from jprob.core.pytrees import Loss, PyTree, as_model, component_names, count_components, flatten
+from jprob.core.intake import MIN_RANGE_ULPS, ArrayLike, as_scalar, float_type, refuse_rounded
+from jprob.core.pytrees import (
+    Loss,
+    PyTree,
+    as_model,
+    as_unrounded,
+    component_names,
+    count_components,
+    flatten,
+)
 from jprob.core.results import static_field
-from jprob.core.status import Check, NumericalError, Status
+from jprob.core.status import Check, Status
 from jprob.estimation.design import Design, as_design
 from jprob.estimation.linear import LinearObjective
 from jprob.estimation.objective import Objective
@@ -23,10 +31,6 @@ from jprob.estimation.objective import Objective
 Penalty: TypeAlias = ArrayLike | Callable[[PyTree], Array] | None
 
 LINEAR_LOSSES = (losses.squared_error, losses.logistic, losses.poisson, losses.huber)
-# A column whose whole range is fewer multiples of eps than this has lost its detail to rounding.
-MIN_RANGE = 200
-# Rows that are read to clear a column of that suspicion.
-SPOT_CHECK_ROWS = 16
 SWAMPED = (
     "a column of data varies too little, next to its distance from zero, for float32. Centre it, "
     "or use float64 by setting jax_enable_x64."
@@ -79,7 +83,7 @@ class Problem:
         ]
         if float_type() == np.float32:
             vectors = [leaf for leaf in jax.tree.leaves(self.data) if leaf.size == self.n]
-            swamped = jnp.array([_swamped(vector.reshape(-1), 0) for vector in vectors], bool)
+            swamped = jnp.array([_swamped(vector) for vector in vectors], bool)
             found.append(Check(swamped, Status.LOW_PRECISION, SWAMPED))
         if self.penalty is None:
             d, n = count_components(self.params), jnp.sum(self.design.counts(self.n))
@@ -151,24 +155,11 @@ def _text_labels(index: Any) -> list[str] | None:
 
 def refuse_rounded_columns(data: PyTree) -> None:
     """A fit cannot centre a user's data, so an offset that swamps a column's spread is fatal."""
-    if float_type() == np.float64:
-        return
-    for leaf in jax.tree.leaves(data, is_leaf=_is_list_of_numbers):
-        if isinstance(leaf, jax.Array):
-            continue
-        rows = np.asarray(leaf)
-        suspects = _swamped(rows[:SPOT_CHECK_ROWS], floor=-1)
-        if suspects.any() and _swamped(rows[:, suspects], floor=1e-14).any():
-            raise NumericalError(SWAMPED, Status.LOW_PRECISION)
+    for array in jax.tree.leaves(as_unrounded("data", data)):
+        refuse_rounded("data", array)
 
 
-def _is_list_of_numbers(node: Any) -> bool:
-    return type(node) is list and isinstance(node[0], int | float)
-
-
-def _swamped(rows: Any, floor: float) -> Any:
-    """Per column, whether its range is above ``floor`` times its size but lost in its rounding."""
-    low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
-    with np.errstate(invalid="ignore"):
-        spread, size = high - low, abs(high)
-    return (spread > floor * size) & (spread < MIN_RANGE * np.finfo(np.float32).eps * size)
+def _swamped(vector: Array) -> Array:
+    """Inside a kernel: whether the entries differ, but only by a few roundings."""
+    low, high = vector.min().astype(float), vector.max().astype(float)
+    return (high > low) & (high - low < MIN_RANGE_ULPS * np.finfo(np.float32).eps * abs(high))

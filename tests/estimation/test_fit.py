@@ -21,6 +21,13 @@ from tests.estimation.models import (
 )
 
 
+@pytest.mark.parametrize(("covariance", "want"), [("hc0", 0.06462), ("hc3", 0.39635)])
+def test_a_point_of_high_leverage_widens_the_hc3_error(covariance, want):
+    x, y = sm.add_constant([*range(11), 30]), [1, 0, 2, 1, 3, 2, 2, 5, 3, 6, 4, 2]
+    result = jprob.fit(losses.squared_error, np.zeros(2), (x, y), covariance=covariance)
+    np.testing.assert_allclose(result.stderr[1], want, atol=1e-5)
+
+
 def test_least_squares_matches_statsmodels_hc3():
     x, y = sample("squares")
     result, peer = jprob.fit(losses.squared_error, START, (x, y)), sm.OLS(y, x).fit(cov_type="HC3")

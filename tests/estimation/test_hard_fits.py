@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
@@ -91,6 +92,27 @@ def test_an_offset_is_right_or_low_precision(offset, column):
         peer = sm.OLS(y, x).fit(cov_type="HC3")
         result = jprob.fit(losses.squared_error, START, (x, y))
         assert_fit(result, peer.params, peer.cov_params(), 2e-2)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [list, tuple, lambda y: list(y.astype(np.float32)), lambda y: pd.Series(y, dtype=object)],
+)
+def test_a_response_is_read_however_it_is_written(written):
+    x, y = sample("poisson")
+    peer = sm.OLS(y, x).fit(cov_type="HC3")
+    result = jprob.fit(losses.squared_error, START, (x, written(y.astype(int))))
+    assert_fit(result, peer.params, peer.cov_params())
+
+
+def test_a_nested_list_is_checked_for_rounding_by_column():
+    x, y = sample("squares")
+    x[0] = [1, 1.00001, 1]
+    peer = sm.OLS(y, x).fit(cov_type="HC3")
+    result = jprob.fit(losses.squared_error, START, (x.tolist(), y))
+    assert_fit(result, peer.params, peer.cov_params())
+    x[:, 1] += 1.7e9
+    assert failure(losses.squared_error, x.tolist(), y, "varies too little") == Status.LOW_PRECISION
 
 
 def test_a_swamped_response_on_the_device_is_low_precision():
