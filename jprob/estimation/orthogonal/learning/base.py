@@ -48,7 +48,7 @@ class Learner:
         n_columns, vector = rows.shape[1], y.ndim == 1
 
         def predict(x: ArrayLike) -> Array:
-            if (shape := as_points("x", x).shape)[1] != n_columns:
+            if (shape := as_points("x", x, centre=True).shape)[1] != n_columns:
                 raise ValueError(f"x must have {n_columns} columns, as when fitted, got {shape}.")
             return self.checked_predict(model, as_points("x", as_numbers("x", x) - origin), vector)
 
