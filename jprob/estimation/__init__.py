@@ -21,8 +21,25 @@ from jprob.estimation.self_concordance import (
     self_concordance_constant,
 )
 
-__all__ = ["ConfidenceSet", "Estimate", "FitResult", "ParameterTest", "fit", "infer"]
-__all__ += ["MatrixFreeFit", "fit_matrix_free", "likelihood_ratio_test", "score_test"]
-__all__ += ["Certificate", "existence_certificate", "self_concordance_constant"]
-__all__ += ["OrthogonalResult", "OrthogonalScore", "OrthogonalityDefect"]
-__all__ += ["orthogonal_fit", "orthogonal_score", "orthogonality_defect", "partially_linear"]
+__all__ = [
+    "Certificate",
+    "ConfidenceSet",
+    "Estimate",
+    "FitResult",
+    "MatrixFreeFit",
+    "OrthogonalResult",
+    "OrthogonalScore",
+    "OrthogonalityDefect",
+    "ParameterTest",
+    "existence_certificate",
+    "fit",
+    "fit_matrix_free",
+    "infer",
+    "likelihood_ratio_test",
+    "orthogonal_fit",
+    "orthogonal_score",
+    "orthogonality_defect",
+    "partially_linear",
+    "score_test",
+    "self_concordance_constant",
+]

@@ -6,6 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jprob
+from jprob.dependence.variable import as_variable
 from tests.dependence.oracle import cross_costs, explicit_etic, scaled_squares
 
 N = 24
@@ -111,3 +112,9 @@ def test_costs_beyond_the_precision_are_refused(rng):
     with pytest.raises(jprob.NumericalError, match="jax_enable_x64") as caught:
         jprob.etic(x, y, epsilon=1e-6, max_iter=1000)
     assert caught.value.status == jprob.Status.LOW_PRECISION
+
+
+def test_principal_components_have_a_finite_gradient_beside_constant_columns(rng):
+    x = np.pad(rng.normal(size=(N, 2)), ((0, 0), (0, 3)))
+    total = jax.jit(jax.grad(lambda x: jnp.sum(as_variable(x, None, 1.0, 1.0, 2).costs())))
+    np.testing.assert_allclose(total(x), 4 * N * (x - x.mean(axis=0)), atol=1e-2)
