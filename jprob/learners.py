@@ -48,6 +48,7 @@ def kernel_ridge(
 
     Each round refits with the three parts, and the columns within them, weighted by their share
     of the previous fit. A smooth function of a few columns among many is therefore learnt well.
+    :math:`z` holds the standardised columns, and the normal scores of those far from Gaussian.
 
     Args:
         penalty: As in :func:`ridge`; by default it is chosen by leave-one-out in each round.
@@ -78,8 +79,8 @@ def mlp(
 
     .. math:: \min_f \sum_i w_i (y_i - f(z_i))^2
 
-    Inputs and targets are standardised. A fifth of the rows is held out, and the checkpoint that
-    predicts them best is kept.
+    The inputs are those of :func:`kernel_ridge`, and the targets are standardised. A fifth of the
+    rows is held out, and the checkpoint that predicts them best is kept.
 
     Args:
         hidden: The widths of the GELU layers.

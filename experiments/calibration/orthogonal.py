@@ -53,6 +53,13 @@ def linear_trial(
     return jprob.partially_linear(key, EFFECT * d + alpha + z[:, -2], d, x)
 
 
+def skewed_trial(key: Array) -> jprob.OrthogonalResult:
+    data_key, key = jax.random.split(key)
+    z = jax.random.normal(data_key, (2000, 5))
+    d = z[:, 0] + z[:, 3]
+    return jprob.partially_linear(key, EFFECT * d + 2 * z[:, 0] + z[:, 4], d, jnp.exp(z[:, :3]))
+
+
 def logistic_trial(key: Array) -> jprob.OrthogonalResult:
     def loss(effect: Array, g: Array, row: tuple[Array, Array]) -> Array:
         logit = effect * row[0] + g
@@ -68,7 +75,8 @@ def logistic_trial(key: Array) -> jprob.OrthogonalResult:
 
 
 PARTS: dict[str, tuple[Callable[[Array], jprob.OrthogonalResult], int]] = {
-    "waves": (functools.partial(linear_trial, waves, 5), 500),
+    "waves": (functools.partial(linear_trial, waves, 5), 400),
+    "skewed": (skewed_trial, 200),
     "sigmoids": (functools.partial(linear_trial, sigmoids, 20), 300),
     "logistic": (logistic_trial, 500),
 }

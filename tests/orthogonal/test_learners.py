@@ -1,6 +1,8 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeCV
 from sklearn.pipeline import make_pipeline
@@ -8,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import jprob
 from jprob import learners
-from jprob.estimation.orthogonal.learning import kernel_ridge, random_features, ridge
+from jprob.estimation.orthogonal.learning import inputs, kernel_ridge, random_features, ridge
 
 KEY = jax.random.key(0)
 
@@ -55,15 +57,50 @@ def test_a_category_unseen_in_training_is_predicted_like_the_others(rng):
 )
 def test_flexible_learners_fit_a_smooth_function_whatever_is_held_out(rng, learner, bound):
     def truth(x):
-        return np.sin(x[:, 0] + x[:, 1]) + x[:, 2] * x[:, 3] / 2
+        return np.sin(x[:, 0] + x[:, 1]) + x[:, 2] * x[:, 3] / 2 + 7
 
-    x, fresh = rng.normal(size=(2, 1000, 6))
+    # Rounding can tip the choice between two nearly tied penalties. Binary fractions and units,
+    # with a held-out row that cancels the mean, leave none.
+    x, fresh = np.round(256 * rng.normal(size=(2, 1000, 6))) / 256
+    x[0] -= x.sum(axis=0)
     y, weights = truth(x) + 0.3 * rng.normal(size=1000), 1.0 * (np.arange(1000) >= 100)
     got = learner(KEY, x, y, weights)(fresh)
     assert np.mean((got - truth(fresh)) ** 2) < bound
     x[:100], y[:100] = 50, -1e3
-    moved = learner(KEY, 1e3 * x + 1e9, y + 7, weights)(1e3 * fresh + 1e9)
-    np.testing.assert_allclose(moved, got + 7, atol=0.02)
+    x[0] -= x.sum(axis=0)
+    moved = learner(KEY, 1024 * x + 1e9, y, weights)(1024 * fresh + 1e9)
+    np.testing.assert_allclose(moved, got, atol=1e-4)
+
+
+@pytest.mark.parametrize("learner", [learners.kernel_ridge(), learners.mlp()])
+@pytest.mark.parametrize(("skew", "truth"), [(1, np.log), (2, np.log), (1, np.positive)])
+def test_flexible_learners_follow_a_skewed_column_into_its_tail(rng, learner, skew, truth):
+    x, fresh = np.exp(skew * rng.normal(size=(2, 1000, 6)))
+    y, want = truth(x[:, 0]) / skew + rng.normal(size=1000), truth(fresh[:, 0]) / skew
+    assert np.mean((learner(KEY, x, y, np.ones(1000))(fresh) - want) ** 2) < 0.1
+
+
+def test_normal_scores_are_those_of_the_mid_ranks_unless_they_repeat_the_column(rng):
+    z = rng.normal(size=1000)
+    x = np.column_stack([np.exp(z), np.exp(z) * (z > 0), z, z > 0, np.ones(1000)])
+    fitted = jax.jit(inputs.fit_inputs)(x, np.full(1000, 1e-3))
+    got = np.asarray(fitted(x))[:, 5:]
+    want = stats.zscore(stats.norm.ppf((stats.rankdata(x[:, :2], axis=0) - 0.5) / 1000))
+    assert np.mean(np.abs(got[:, :2] - want), axis=0).max() < 0.03
+    assert not got[:, 2:].any()
+
+
+def test_normal_scores_have_the_slope_of_their_differences_at_ties(rng):
+    z, probe = rng.normal(size=(2, 50, 2))
+    x = np.column_stack([np.exp(z[:, 0]) * (z[:, 0] > 0), np.ones(50)])
+
+    @jax.jit
+    @jax.value_and_grad
+    def total(power):
+        columns = jnp.asarray(x + 1) ** power
+        return jnp.sum(probe * inputs.fit_inputs(columns, jnp.full(50, 0.02))(columns)[:, 2:])
+
+    np.testing.assert_allclose(total(1.0)[1], (total(1.05)[0] - total(0.95)[0]) / 0.1, rtol=0.02)
 
 
 def test_kernel_ridge_in_blocks_equals_one_block(rng, monkeypatch):
@@ -72,7 +109,7 @@ def test_kernel_ridge_in_blocks_equals_one_block(rng, monkeypatch):
 
     def fitted():
         learner = learners.kernel_ridge(n_features=8, n_rounds=2)
-        return jax.jit(lambda x, y: learner.fitted_values(KEY, x, y, np.ones(101)))(x, y)
+        return jax.jit(lambda x, y: learner.fitted_values(KEY, x, y, jnp.ones(101)))(x, y)
 
     whole = fitted()
     for module in (kernel_ridge, random_features, ridge):

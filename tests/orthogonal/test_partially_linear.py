@@ -136,6 +136,14 @@ def test_the_default_learner_removes_nonlinear_confounding(rng):
             estimate(y, determined, x, learner=None)
 
 
+@pytest.mark.parametrize("skew", [1, 2, 3])
+def test_the_default_learner_removes_confounding_by_skewed_controls(rng, skew):
+    z, v, u = rng.normal(size=(N, 3)), *rng.normal(size=(2, N))
+    d = z[:, 0] + v
+    got = estimate(0.5 * d + 2 * z[:, 0] + u, d, np.exp(skew * z), learner=None)
+    assert abs(got.estimate - 0.5) < 3 * got.stderr < 0.15
+
+
 def test_a_scikit_learn_learner_and_traced_folds_work_under_jit(data):
     learner = jprob.learners.from_sklearn(LinearRegression())
     run = jax.jit(lambda folds: estimate(*data, learner=learner, folds=folds, n_folds=4))

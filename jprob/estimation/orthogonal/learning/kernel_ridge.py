@@ -14,6 +14,7 @@ from jprob.core.memory import require_fit
 from jprob.core.results import static_field
 from jprob.core.status import Check
 from jprob.estimation.orthogonal.learning.base import Learner, Predictor
+from jprob.estimation.orthogonal.learning.inputs import Inputs, fit_inputs
 from jprob.estimation.orthogonal.learning.random_features import Features, adapted, draw_features
 from jprob.estimation.orthogonal.learning.ridge import (
     BLOCK_ROWS,
@@ -40,12 +41,12 @@ class KernelRidge(Learner):
         n, p = x.shape
         require_fit(
             f"kernel ridge on {p} columns",
-            4 * (4 * p + self.n_features) * (4 * p + self.n_features + min(n, BLOCK_ROWS)),
+            4 * (8 * p + self.n_features) * (8 * p + self.n_features + min(n, BLOCK_ROWS)),
             "Use learners.mlp, fewer columns or fewer features",
         )
         shares = probabilities(weights, n)
-        (x_mean, x_inverse), (y_mean, y_inverse) = (column_scales(a, shares) for a in (x, y))
-        z, targets = (x - x_mean) * x_inverse, (y - y_mean) * y_inverse
+        inputs, (y_mean, y_inverse) = fit_inputs(x, shares), column_scales(y, shares)
+        z, targets = inputs(x), (y - y_mean) * y_inverse
         penalty = None if self.penalty is None else self.penalty / jnp.sum(weights > 0)
 
         def one_round(features: Features, last: Array) -> tuple[Features, _Fit]:
@@ -54,11 +55,11 @@ class KernelRidge(Learner):
                 last, lambda: features, lambda: adapted(*fit, z, targets, shares)
             ), fit
 
-        start = draw_features(key, x_inverse > 0, self.n_features)
+        start = draw_features(key, inputs.varies(), self.n_features)
         fits = jax.lax.scan(one_round, start, jnp.arange(self.n_rounds) == self.n_rounds - 1)[1]
         fit = jax.tree.map(lambda leaf: leaf[-1], fits)
         fit = fit._replace(coefficients=fit.coefficients * power_or_zero(y_inverse, -1))
-        return Partial(_predict, fit, x_mean, x_inverse, y_mean)
+        return Partial(_predict, fit, inputs, y_mean)
 
     def checks(self) -> list[Check]:
         return penalty_checks(self.penalty)
@@ -90,8 +91,8 @@ def _fit(
     return _Fit(features, mean, solve_ridge(lambda c: gram @ c, moments, penalties, spectrum))
 
 
-def _predict(fit: _Fit, x_mean: Array, x_inverse: Array, y_mean: Array, x: Array) -> Array:
+def _predict(fit: _Fit, inputs: Inputs, y_mean: Array, x: Array) -> Array:
     def block(rows: Array) -> Array:
-        return (fit.features((rows - x_mean) * x_inverse) - fit.mean) @ fit.coefficients + y_mean
+        return (fit.features(inputs(rows)) - fit.mean) @ fit.coefficients + y_mean
 
     return map_blocks(block, x, BLOCK_ROWS)

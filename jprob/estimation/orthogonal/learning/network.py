@@ -14,6 +14,7 @@ from jprob.core.intake import probabilities
 from jprob.core.results import static_field
 from jprob.core.status import Check
 from jprob.estimation.orthogonal.learning.base import Learner, Predictor
+from jprob.estimation.orthogonal.learning.inputs import Inputs, fit_inputs
 from jprob.estimation.orthogonal.learning.ridge import BLOCK_ROWS
 
 Layers = list[tuple[Array, Array]]
@@ -35,11 +36,11 @@ class Network(Learner):
 
     def train(self, key: Array, x: Array, y: Array, weights: Array) -> Predictor:
         shares = probabilities(weights, len(x))
-        (x_mean, x_inverse), (y_mean, y_inverse) = (column_scales(a, shares) for a in (x, y))
-        z, targets = (x - x_mean) * x_inverse, (y - y_mean) * y_inverse
+        inputs, (y_mean, y_inverse) = fit_inputs(x, shares), column_scales(y, shares)
+        z, targets = inputs(x), (y - y_mean) * y_inverse
         # One network per target, since each is best stopped at its own time.
         layers = jax.vmap(self._descend, (None, None, 1, None))(key, z, targets, shares)
-        return Partial(_predict, layers, x_mean, x_inverse, y_mean, power_or_zero(y_inverse, -1))
+        return Partial(_predict, layers, inputs, y_mean, power_or_zero(y_inverse, -1))
 
     def checks(self) -> list[Check]:
         return positive(learning_rate=self.learning_rate)
@@ -92,10 +93,8 @@ def _forward(layers: Layers, z: Array) -> Array:
     return (z @ layers[-1][0] + layers[-1][1])[:, 0]
 
 
-def _predict(
-    layers: Layers, x_mean: Array, x_inverse: Array, y_mean: Array, y_scale: Array, x: Array
-) -> Array:
+def _predict(layers: Layers, inputs: Inputs, y_mean: Array, y_scale: Array, x: Array) -> Array:
     def block(rows: Array) -> Array:
-        return jax.vmap(_forward, (0, None), 1)(layers, (rows - x_mean) * x_inverse)
+        return jax.vmap(_forward, (0, None), 1)(layers, inputs(rows))
 
     return map_blocks(block, x, BLOCK_ROWS) * y_scale + y_mean

@@ -15,6 +15,7 @@ from jax import Array
 
 from jprob.core.blocks import sum_blocks
 from jprob.core.intake import probabilities
+from jprob.estimation.orthogonal.learning.inputs import INPUTS_PER_COLUMN
 from jprob.estimation.orthogonal.learning.ridge import BLOCK_ROWS
 
 # Frequencies are in radians per standard deviation. The constants were chosen on simulated smooth
@@ -68,7 +69,8 @@ class Features(NamedTuple):
 def draw_features(key: Array, varies: Array, n_features: int) -> Features:
     """Features that treat alike all the columns where the boolean ``varies`` holds."""
     p, n_squares = len(varies), n_features // 4
-    count = int(np.clip(n_features // (2 * p), 1, len(ADDITIVE_FREQUENCIES)))
+    n_columns = p // INPUTS_PER_COLUMN
+    count = int(np.clip(n_features // (2 * n_columns), 1, len(ADDITIVE_FREQUENCIES)))
     own = _waves(np.repeat(ADDITIVE_FREQUENCIES[:count], 2), np.tile([0, np.pi / 2], count), 1)
     sizes = np.geomspace(*JOINT_FREQUENCIES, n_features - n_squares)
     golden_phases = np.pi * (np.sqrt(5) - 1) * np.arange(len(sizes)) % (2 * np.pi)
@@ -121,11 +123,12 @@ def adapted(
     lines = features.linear_variances * jnp.sum(linear**2, axis=1)
     surface += jnp.sum(bend**2) / (2 * k)
     total = jnp.sum(lines) + jnp.sum(curves) + surface + tiny
+    floor = VARIANCE_FLOOR / (p // INPUTS_PER_COLUMN)
     return features._replace(
         linear_variances=lines / total + VARIANCE_FLOOR,
-        additive_variances=curves / total + VARIANCE_FLOOR / p,
+        additive_variances=curves / total + floor,
         joint_variance=4 * (surface / total + VARIANCE_FLOOR),
-        metric_root=jnp.linalg.cholesky(metric + jnp.eye(p) * VARIANCE_FLOOR / (10 * p)),
+        metric_root=jnp.linalg.cholesky(metric + jnp.eye(p) * floor / 10),
     )
 
 
