@@ -33,6 +33,8 @@ RELATIVE_EPSILONS = (0.05, 0.01, 0.001)
 # ratio is reported as this bound.
 TIME_LIMIT = 10
 MAX_ITER = 20_000
+# A peer's run of fewer seconds than this is noisy, and counts as its best of five.
+SHORT_RUN = 0.02
 
 
 def clouds(n: int, d: int, batch: tuple[int, ...] = ()) -> tuple[NDArray, NDArray, float]:
@@ -114,6 +116,8 @@ def best_peer(settings: Iterator[tuple[str, Callable]], limit: float) -> tuple[s
         while True:
             run = functools.partial(solve, n_iter)
             seconds, output = time_once(run)
+            if seconds < SHORT_RUN:
+                seconds = min(time_once(run)[0] for _ in range(5))
             if has_converged(output):
                 if seconds < 1.5 * best[1]:
                     seconds = min(seconds, time_warm(run, seconds=0.05)[0])
@@ -209,8 +213,8 @@ def gradient_table(sizes: list[int]) -> None:
 
 
 TABLES = {
-    "solve": (solve_table, [500, 1000, 2000, 4000]),
-    "small": (solve_table, [50, 100, 200]),
+    "solve": (solve_table, [500, 2000, 4000]),
+    "small": (solve_table, [50, 200]),
     "batch": (batch_table, [50]),
     "gradient": (gradient_table, [500, 2000]),
 }
