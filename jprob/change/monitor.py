@@ -9,9 +9,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.change.boundary import MAX_DIMENSION, MIN_LEVEL, boundary
+from jprob.change.refitting import Refitter
 from jprob.change.scores import Model, finite_scores, reduced
 from jprob.change.sketching import Reduction, as_sketch
-from jprob.change.stream import ExampleFormat, Memory, as_stream_model, first_memory, next_score
+from jprob.change.stream import (
+    ExampleFormat,
+    Memory,
+    as_stream_model,
+    first_memory,
+    next_score,
+    unrolled,
+)
 from jprob.change.whitening import unsaturated, whiten
 from jprob.core.checks import finite
 from jprob.core.columns import column_scales
@@ -95,7 +103,7 @@ def monitor_init(
 
     Args:
         loss: ``loss(params, example)``, a scalar.
-        params: A pytree fitted on ``data``. It need not be an exact optimum.
+        params: A pytree near the optimum on ``data``. Newton steps finish the fit.
         data: A pytree of m examples without a change.
         horizon: N, the most examples in all, *training included*. A finite horizon lowers the
             threshold; ``None`` monitors for ever.
@@ -169,6 +177,8 @@ def _init(
     sketch: int | None,
 ) -> tuple[MonitorState, list[Check]]:
     checks, memory = finite(data=data, params=model.params, carry=carry), None
+    fitted = Refitter(model if carry is None else unrolled(model, carry), data).on_all_rows()
+    model = dataclasses.replace(model, params=fitted.params)
     source: tuple[Model | None, PyTree] = model, data
     if carry is not None:
         start = first_memory(model, carry)

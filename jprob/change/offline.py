@@ -12,6 +12,7 @@ from jax import Array
 from jprob.change import bootstrap
 from jprob.change.components import changed_components
 from jprob.change.information import InformationPath, scores_and_hessians
+from jprob.change.refitting import Refitter
 from jprob.change.result import ChangeTestResult
 from jprob.change.scores import (
     Model,
@@ -19,6 +20,7 @@ from jprob.change.scores import (
     as_score_matrix,
     as_watched_model,
     compute_scores,
+    finite_inputs,
 )
 from jprob.change.signs import pvalue_and_threshold
 from jprob.change.sketching import as_sketch
@@ -72,7 +74,7 @@ def change_test(
     Args:
         key: Draws the bootstrap's signs and the sketch.
         loss: ``loss(params, example)``, a scalar.
-        params: A pytree fitted on all the rows. It need not be an exact optimum.
+        params: A pytree near the optimum on all the rows. Newton steps finish the fit.
         data: A pytree of n examples, in time order.
         statistic: "linear" is the largest R of all components. "scan" takes the 1 to
             :math:`\sqrt d` largest components, for sparse changes. "auto" is the larger of both,
@@ -195,6 +197,8 @@ def _change_test(
     key: Array, model: Model | None, data: PyTree, hessians: Array | None, *, plan: _Plan
 ) -> tuple[ChangeTestResult, list[Check]]:
     sketch_key, sign_key = jax.random.split(key)
+    inputs = finite_inputs(model, data)
+    model = None if model is None else Refitter(model, data).on_all_rows()
     scores = compute_scores(sketch_key, model, data, plan.sketch)
     (n, width), splits = scores.columns.shape, plan.splits
     n_sizes = n_screened(plan.statistic, width)
@@ -243,4 +247,4 @@ def _change_test(
         candidates=splits,
         sketch=plan.sketch,
     )
-    return result, scores.checks + checks
+    return result, inputs + scores.checks + checks

@@ -12,7 +12,7 @@ from jprob.change.sketching import Reduction, draw_reduction
 from jprob.change.watching import Watched, as_watched
 from jprob.core.blocks import map_blocks, sum_blocks
 from jprob.core.checks import finite
-from jprob.core.columns import standardised
+from jprob.core.columns import column_scales
 from jprob.core.functions import as_function
 from jprob.core.intake import ArrayLike, as_numbers, as_points
 from jprob.core.memory import how_many_fit, require_fit
@@ -61,12 +61,14 @@ class Scores(NamedTuple):
     Attributes:
         columns: ``(n, k)``, standardised: the scores themselves or their sketch.
         contrast: If sketched, maps n weights to the weighted sum of each standardised score.
-        checks: That the inputs and the scores are finite.
+        checks: That the scores are finite.
+        at: Gives the columns of the model at other parameters, scaled and sketched like these.
     """
 
     columns: Array
     contrast: Callable[[Array], Array] | None
     checks: list[Check]
+    at: Callable[[Model], Array]
 
 
 def as_watched_model(
@@ -116,22 +118,32 @@ def as_block_size(block_size: int | str, n: int) -> int:
 
 def compute_scores(key: Array, model: Model | None, data: PyTree, sketch: int | None) -> Scores:
     """The scores of a model, or the given ones if ``model`` is ``None``."""
-    inputs = finite(scores=data) if model is None else finite(data=data, params=model.params)
-    if model is not None and model.sequential:
-        data, model = _sequential_scores(model, data), None
-    matrix, reduction = reduced(key, model, data, sketch)
-    checks = [*inputs, finite_scores(matrix)]
+    source, rows = score_source(model, data)
+    matrix, reduction = reduced(key, source, rows, sketch)
+    mean, inverse = column_scales(matrix, jnp.full(len(matrix), 1 / len(matrix)))
+    columns, checks = (matrix - mean) * inverse, [finite_scores(matrix)]
+
+    def at(other: Model) -> Array:
+        return (_matrix(*score_source(other, data), reduction, sketch) - mean) * inverse
+
     if reduction is None:
-        return Scores(standardised(matrix), None, checks)
-    of_rows, block_rows = _in_blocks(model, data)
+        return Scores(columns, None, checks, at)
+    of_rows, block_rows = in_blocks(source, rows)
 
     def contrast(weights: Array) -> Array:
         def total(block: tuple[PyTree, Array], present: Array) -> Array:
             return (block[1] * present) @ (of_rows(block[0]) - reduction.mean)
 
-        return reduction.gains * sum_blocks(total, (data, weights), block_rows)
+        return reduction.gains * sum_blocks(total, (rows, weights), block_rows)
 
-    return Scores(standardised(matrix), contrast, checks)
+    return Scores(columns, contrast, checks, at)
+
+
+def score_source(model: Model | None, data: PyTree) -> tuple[Model | None, PyTree]:
+    """A model and rows that can be scored one by one. A sequential model becomes its scores."""
+    if model is not None and model.sequential:
+        return None, _sequential_scores(model, data)
+    return model, data
 
 
 def reduced(
@@ -145,12 +157,14 @@ def reduced(
         WORKING_COPIES * width * (n + width),
         "Pass watch= or a smaller sketch=",
     )
-    of_rows, block_rows = _in_blocks(model, data)
-    if sketch is None:
-        return data if model is None else map_blocks(of_rows, data, block_rows), None
-    reduction = draw_reduction(key, of_rows, data, block_rows)
-    matrix = map_blocks(lambda rows: reduction.apply(of_rows(rows), sketch), data, block_rows)
-    return matrix, reduction
+    of_rows, block_rows = in_blocks(model, data)
+    reduction = None if sketch is None else draw_reduction(key, of_rows, data, block_rows)
+    return _matrix(model, data, reduction, sketch), reduction
+
+
+def finite_inputs(model: Model | None, data: PyTree) -> list[Check]:
+    """What the user passed holds no NaN or infinity."""
+    return finite(scores=data) if model is None else finite(data=data, params=model.params)
 
 
 def finite_scores(scores: Array) -> Check:
@@ -162,11 +176,20 @@ def finite_scores(scores: Array) -> Check:
     return Check(~jnp.isfinite(scores), Status.BAD_INPUT, message)
 
 
-def _in_blocks(model: Model | None, data: PyTree) -> tuple[Callable[[PyTree], Array], int]:
+def in_blocks(model: Model | None, data: PyTree) -> tuple[Callable[[PyTree], Array], int]:
     """The map from a block of rows to its scores, and the rows in a block."""
     size = data.shape[1] if model is None else count_components(model.params)
     block_rows = how_many_fit(WORKING_COPIES * size, max(1, BLOCK_ENTRIES // size))
     return (lambda rows: rows) if model is None else jax.vmap(model.score), block_rows
+
+
+def _matrix(
+    model: Model | None, data: PyTree, reduction: Reduction | None, sketch: int | None
+) -> Array:
+    of_rows, block_rows = in_blocks(model, data)
+    if reduction is None or sketch is None:
+        return data if model is None else map_blocks(of_rows, data, block_rows)
+    return map_blocks(lambda rows: reduction.apply(of_rows(rows), sketch), data, block_rows)
 
 
 def _sequential_scores(model: Model, data: PyTree) -> Array:

@@ -1,5 +1,6 @@
 """Add changes while the windows' test rejects; then move each to its best row, and prune."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,10 +9,39 @@ from jax import Array
 
 from jprob.change.signs import pvalue_and_threshold
 from jprob.change.whitening import block_sums, inverse_root
-from jprob.change.windows import Cells, quiet, scan_windows
+from jprob.change.windows import Cells, quiet, scan_windows, summarise
+from jprob.core.control import only_if
 
 # Pruning changes the neighbours, so the remaining changes are moved once more.
 POLISHING_PASSES = 2
+# A refit that moves a segment's scores by a constant, up to this share of their variance, does not
+# need the bootstrap's sums again.
+SAME_SCORES = 1e-8
+
+
+class Stream(NamedTuple):
+    """What is searched.
+
+    Attributes:
+        scores: ``(n, d)``, whitened, at the fit on all the rows.
+        own_scores: With a model, maps two rows to the scores at the fit on those between them.
+        cell_blocks: The blocks in a cell.
+        block_size: The rows in a block.
+    """
+
+    scores: Array
+    own_scores: Callable[[Array, Array], Array] | None
+    cell_blocks: int
+    block_size: int
+
+    def refitted(self, scores: Array, start: Array, stop: Array) -> tuple[Array, Array]:
+        """The scores with one segment at its own fit, and whether that matters to a test."""
+        assert self.own_scores is not None
+        new = self.own_scores(start, stop)
+        moved, spread = (jnp.sum(_centred(a, start, stop) ** 2) for a in (new - scores, new))
+        matters = moved > SAME_SCORES * spread
+        index = jnp.arange(len(scores))[:, None]
+        return jnp.where(matters & (index >= start) & (index < stop), new, scores), matters
 
 
 class FirstTest(NamedTuple):
@@ -31,13 +61,32 @@ class Found(NamedTuple):
     lowest_threshold: Array
     searching: Array
     overflowed: Array
+    scores: Array
+    cells: Cells
 
 
-def search(cells: Cells, scores: Array, level: float, max_changes: int, block_size: int) -> Found:
-    """The changes in the whitened ``scores``, which ``cells`` summarises."""
-    n = len(scores)
+def search(keys: Array, stream: Stream, level: float, max_changes: int) -> Found:
+    """The changes in a stream, with one resample for each key."""
+    n, block_size = len(stream.scores), stream.block_size
+
+    def cells_of(scores: Array, keys: Array) -> Cells:
+        return summarise(keys, scores, stream.cell_blocks, block_size)
+
+    def refit_around(row: Array, state: Found) -> Found:
+        bounds = jnp.pad(state.changes, 1, constant_values=(0, n))
+        first = jnp.sum(state.changes < row)
+
+        def refit(j: Array, done: tuple[Array, Array]) -> tuple[Array, Array]:
+            scores, matters = stream.refitted(done[0], bounds[j], bounds[j + 1])
+            return scores, done[1] | matters
+
+        last = first + 2 * state.searching
+        scores, stale = jax.lax.fori_loop(first, last, refit, (state.scores, jnp.array(False)))
+        cells = only_if(stale, lambda _: cells_of(scores, keys), state.cells)
+        return state._replace(scores=scores, cells=cells)
 
     def add(state: Found) -> Found:
+        scores, cells = state.scores, state.cells
         scan = scan_windows(cells, state.changes, state.n_changes)
         best = jnp.argmax(scan.path)
         # Where nothing varies there is no window at all.
@@ -50,7 +99,7 @@ def search(cells: Cells, scores: Array, level: float, max_changes: int, block_si
             scores, scan.starts[best], cells.edges[best + 1], scan.stops[best], block_size
         )
         test = FirstTest(path, pvalue, threshold)
-        return Found(
+        state = state._replace(
             changes=jnp.sort(
                 state.changes.at[state.n_changes].set(jnp.where(rejects, row, n), mode="drop")
             ),
@@ -64,7 +113,9 @@ def search(cells: Cells, scores: Array, level: float, max_changes: int, block_si
             searching=rejects & room,
             overflowed=rejects & ~room,
         )
+        return state if stream.own_scores is None else refit_around(row, state)
 
+    cells = cells_of(stream.scores, keys)
     nothing = jnp.array(jnp.inf, float)
     start = Found(
         changes=jnp.full(max_changes, n, int),
@@ -73,15 +124,21 @@ def search(cells: Cells, scores: Array, level: float, max_changes: int, block_si
         lowest_threshold=nothing,
         searching=jnp.array(True),
         overflowed=jnp.array(False),
+        scores=stream.scores,
+        cells=cells,
     )
     found = jax.lax.while_loop(lambda state: state.searching, add, start)
-    observed = cells._replace(signed=cells.signed[:1], signs=cells.signs[:1])
 
     def polish(state: tuple[Array, Array]) -> tuple[Array, Array]:
         changes, j = state
         bounds = jnp.pad(changes, 1, constant_values=(0, n))
         start, split, stop = bounds[j], bounds[j + 1], bounds[j + 2]
         others = jnp.sort(changes.at[j].set(n))
+        scores, merged = stream.scores, cells
+        if stream.own_scores is not None:
+            scores = stream.refitted(scores, start, stop)[0]
+            merged = cells_of(scores, keys[:1])
+        observed = merged._replace(signed=merged.signed[:1], signs=merged.signs[:1])
         path = scan_windows(observed, others, jnp.sum(others < n)).path
         between = (cells.edges[1:-1] > start) & (cells.edges[1:-1] < stop)
         needed = jnp.any(between & (path > found.lowest_threshold))
@@ -97,14 +154,19 @@ def search(cells: Cells, scores: Array, level: float, max_changes: int, block_si
     return found._replace(changes=changes, n_changes=jnp.sum(changes < n))
 
 
+def _centred(scores: Array, start: Array, stop: Array) -> Array:
+    """Rows start to stop less their mean, and zero elsewhere."""
+    inside = (jnp.arange(len(scores)) >= start) & (jnp.arange(len(scores)) < stop)
+    return inside[:, None] * (scores - (inside / (stop - start)) @ scores)
+
+
 def _best_row(scores: Array, start: Array, near: Array, stop: Array, block_size: int) -> Array:
     """The split of rows start to stop with the largest R, at most halfway from ``near`` to an end.
 
     Closer to an end, a single outlier would attract it.
     """
     n, index = len(scores), jnp.arange(len(scores))
-    inside = (index >= start) & (index < stop)
-    centred = inside[:, None] * (scores - (inside / (stop - start)) @ scores)
+    centred = _centred(scores, start, stop)
     sums = block_sums(centred, block_size)
     root = inverse_root(sums.T @ sums, quiet(stop - start, jnp.array(n)))[0]
     running = jnp.cumsum(centred @ root, axis=0)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jprob.change.components import changed_components
+from jprob.change.refitting import Refitter
 from jprob.change.result import ChangesResult
 from jprob.change.scores import (
     Model,
@@ -16,11 +17,11 @@ from jprob.change.scores import (
     as_score_matrix,
     as_watched_model,
     compute_scores,
+    finite_inputs,
 )
-from jprob.change.search import search
+from jprob.change.search import Stream, search
 from jprob.change.sketching import as_sketch
 from jprob.change.whitening import unsaturated, whiten
-from jprob.change.windows import summarise
 from jprob.core.columns import power_or_zero
 from jprob.core.intake import ArrayLike
 from jprob.core.kernel import kernel
@@ -67,12 +68,13 @@ def find_changes(
     .. math:: \max \sqrt R - \sqrt r - \sqrt{2 \log(n / m)}
 
     While a sign-flip bootstrap of that maximum over all segments rejects, the best split becomes
-    a change. So the chance of any change too many is about ``level``, however many are real.
+    a change, and the model is fitted anew on either side of it. So the chance of any change too
+    many is about ``level``, however many are real.
 
     Args:
         key: Draws the bootstrap's signs and the sketch.
         loss: ``loss(params, example)``, a scalar.
-        params: A pytree fitted on all the rows. It need not be an exact optimum.
+        params: A pytree near the optimum on all the rows. Newton steps finish the fit.
         data: A pytree of n examples, in time order.
         level: The overall false-alarm rate.
         n_resamples: The number of sign flips.
@@ -169,14 +171,24 @@ def _find_changes(
     key: Array, model: Model | None, data: PyTree, *, plan: _Plan
 ) -> tuple[ChangesResult, list[Check]]:
     sketch_key, sign_key = jax.random.split(key)
-    scores = compute_scores(sketch_key, *jax.lax.stop_gradient((model, data)), plan.sketch)
+    model, data = jax.lax.stop_gradient((model, data))
+    inputs = finite_inputs(model, data)
+    refitter = None if model is None else Refitter(model, data)
+    pooled = None if refitter is None else refitter.on_rows(jnp.array(0), jnp.array(refitter.n))
+    scores = compute_scores(sketch_key, pooled, data, plan.sketch)
     # Differences hold the noise without the changes. In their basis the segments are well scaled.
     n, whitened = len(scores.columns), whiten(jnp.diff(scores.columns, axis=0), 1)
     white = scores.columns @ whitened.transform
-    white *= power_or_zero(jnp.sum(white**2), -0.5)
+    scale = power_or_zero(jnp.sum(white**2), -0.5)
+
+    def own_scores(start: Array, stop: Array) -> Array:
+        assert refitter is not None
+        return scores.at(refitter.on_rows(start, stop)) @ whitened.transform * scale
+
     keys = jax.random.split(sign_key, plan.n_resamples)
-    cells = summarise(keys, white, plan.cell_blocks, plan.block_size)
-    found = search(cells, white, plan.level, plan.max_changes, plan.block_size)
+    own = None if model is None else own_scores
+    stream = Stream(white * scale, own, plan.cell_blocks, plan.block_size)
+    found = search(keys, stream, plan.level, plan.max_changes)
     bounds = jnp.pad(found.changes, 1, constant_values=(0, n))
 
     def name_components(j: Array, masks: Array) -> Array:
@@ -197,7 +209,7 @@ def _find_changes(
         pvalue=found.first.pvalue,
         threshold=found.first.threshold,
         statistic_path=found.first.path,
-        candidates=range(step, step * len(cells.counts), step),
+        candidates=range(step, step * (len(found.first.path) + 1), step),
         sketch=plan.sketch,
     )
     overflow = Check(
@@ -206,4 +218,5 @@ def _find_changes(
         f"there are more than {plan.max_changes} changes. Raise max_changes; or, if the scores are "
         "autocorrelated, model the dependence or pass block_size=.",
     )
-    return result, [*scores.checks, unsaturated(whitened.rank, -(-n // plan.block_size)), overflow]
+    spanned = unsaturated(whitened.rank, -(-n // plan.block_size))
+    return result, [*inputs, *scores.checks, spanned, overflow]

@@ -62,6 +62,16 @@ def as_stream_model(
     return Model(function, params, as_watched(watch, params)), data, n, carry
 
 
+def unrolled(model: Model, carry: PyTree) -> Model:
+    """A model with memory as a sequential one, which starts from ``carry``."""
+
+    def losses(step: Callable[..., Any], carry: PyTree, params: PyTree, data: PyTree) -> Array:
+        return jax.lax.scan(lambda *args: step(params, *args), carry, data)[1]
+
+    loss = jax.tree_util.Partial(losses, model.loss, carry)
+    return dataclasses.replace(model, loss=loss, sequential=True)
+
+
 def first_memory(model: Model, carry: PyTree) -> Memory:
     """The memory before any example: the first carry does not depend on the parameters."""
     width = len(model.watched.indices)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import signal
+from scipy import optimize, signal
 
 import jprob
 from jprob.change.watching import as_watched
@@ -44,7 +44,9 @@ def test_a_watched_subset_is_tested_on_its_own_scores_and_named(rng):
     y = 1.5 * x[:, 1] * late + rng.normal(size=300)
     rough = {"bias": 0.2, "slope": [0.1, 0.5, -0.1]}
     result = jprob.change_test(KEY, loss, rough, (x, y), watch="slope")
-    want = jprob.change_test_from_scores(KEY, x * (y - x @ rough["slope"] - 0.2)[:, None])
+    design = np.column_stack([x, np.ones(300)])
+    residuals = y - design @ np.linalg.lstsq(design, y)[0]
+    want = jprob.change_test_from_scores(KEY, x * residuals[:, None])
     np.testing.assert_allclose(result.path, want.path, rtol=1e-3)
     assert result.names == ("slope[0]", "slope[1]", "slope[2]")
     assert result.component_names == ("slope[1]",)
@@ -88,17 +90,25 @@ def test_a_hidden_markov_models_scores_flow_through_its_filter(rng):
     assert abs(result.location - 1000) < 50
 
     def losses(right, stay):
-        belief, out = np.full(2, 0.5), []
+        belief, out = 0.5, []
         for symbol in symbols:
-            joint = (stay * belief + (1 - stay) * belief[::-1]) * np.roll(
-                [right, 1 - right], symbol
-            )
-            belief = joint / joint.sum()
-            out.append(-np.log(joint.sum()))
-        return np.array(out)
+            prior = stay * belief + (1 - stay) * (1 - belief)
+            seen = 1 - right if symbol else right
+            out.append(prior * seen + (1 - prior) * (1 - seen))
+            belief = prior * seen / out[-1]
+        return -np.log(out)
 
-    point = 1 / (1 + np.exp([-3.0, -3.5]))
-    g = np.column_stack([losses(*point + h) - losses(*point - h) for h in 1e-6 * np.eye(2)])
+    def scores_at_the_optimum_on(n):
+        def scores(point):
+            steps = 1e-6 * np.eye(2)
+            return np.column_stack([losses(*point + h) - losses(*point - h) for h in steps]) / 2e-6
+
+        rough = optimize.minimize(
+            lambda p: losses(*p)[:n].sum(), [0.9, 0.9], bounds=[(0.6, 0.999)] * 2, tol=1e-5
+        )
+        return scores(optimize.root(lambda p: scores(p)[:n].sum(0), rough.x, tol=1e-5).x)
+
+    g = scores_at_the_optimum_on(1500)
     sums = np.cumsum(g - g.mean(0), axis=0)[result.splits - 1]
     forms = np.sum(sums @ np.linalg.inv(np.cov(g.T, bias=True)) * sums, axis=1)
     np.testing.assert_allclose(
@@ -107,7 +117,7 @@ def test_a_hidden_markov_models_scores_flow_through_its_filter(rng):
 
     state = jprob.monitor_init(hidden_markov_step, params, symbols[:800], carry=np.full(2, 0.5))
     state, readings = jax.lax.scan(jprob.monitor_update, state, symbols[800:])
-    g -= g[:800].mean(0)
+    g = scores_at_the_optimum_on(800)
     want = 800 / 1500 * g[800:].sum(0) @ np.linalg.solve(g.T @ g, g[800:].sum(0))
     np.testing.assert_allclose(readings.statistic[-1], want, rtol=1e-3)
     assert state.alarm_time > 200
