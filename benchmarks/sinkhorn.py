@@ -130,6 +130,12 @@ def best_peer(settings: Iterator[tuple[str, Callable]], limit: float) -> tuple[s
     return best
 
 
+def peer_cells(name: str, peer: float, seconds: float) -> tuple[str, str, str]:
+    if name == "none":
+        return name, "", f"> {TIME_LIMIT}"
+    return name, duration(peer), f"{peer / seconds:.1f}"
+
+
 def solve_table(sizes: list[int]) -> None:
     columns = ["n", "d", "epsilon / mean cost", "jprob", "eager", "best peer", "its time", "ratio"]
     print_header("Sinkhorn to marginal error 1e-3", columns)
@@ -145,8 +151,8 @@ def solve_table(sizes: list[int]) -> None:
         assert np.isfinite(value)
         name, peer = best_peer(peer_settings(x, y, epsilon), TIME_LIMIT * seconds)
         ratios.append(peer / seconds)
-        timed = ("", f"> {TIME_LIMIT}") if name == "none" else (duration(peer), f"{ratios[-1]:.1f}")
-        print_row(n, d, relative, duration(seconds), duration(eager), name, *timed)
+        times = duration(seconds), duration(eager)
+        print_row(n, d, relative, *times, *peer_cells(name, peer, seconds))
     print(f"\nLeast {min(ratios):.1f}, geometric mean {statistics.geometric_mean(ratios):.1f}")
 
 
@@ -181,7 +187,7 @@ def batch_table(sizes: list[int]) -> None:
             for dtype in ("f4", "f8")
         ]
         name, peer = best_peer(iter(settings), TIME_LIMIT * seconds)
-        print_row(n, d, relative, duration(seconds), name, duration(peer), f"{peer / seconds:.1f}")
+        print_row(n, d, relative, duration(seconds), *peer_cells(name, peer, seconds))
 
 
 def gradient_table(sizes: list[int]) -> None:
@@ -209,7 +215,7 @@ def gradient_table(sizes: list[int]) -> None:
             if jnp.linalg.norm(found - exact) < 0.02 * jnp.linalg.norm(exact):
                 peers.append((peer, "log" if log_domain else "kernel"))
         peer, name = min(peers)
-        print_row(n, d, relative, duration(seconds), name, duration(peer), f"{peer / seconds:.1f}")
+        print_row(n, d, relative, duration(seconds), *peer_cells(name, peer, seconds))
 
 
 TABLES = {

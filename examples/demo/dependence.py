@@ -16,5 +16,5 @@ def run(ax: Axes) -> None:
     print(f"  their correlation is only {np.corrcoef(x, y)[0, 1]:.2f}")
     print(f"  but ETIC is {test.statistic:.4f}, with p = {test.pvalue:.3f}: they are dependent")
     ax.scatter(x, y, c=wine["target"], s=12)
-    title = f"ETIC finds the three cultivars, p = {test.pvalue:.3f}"
+    title = f"Wines of three cultivars: ETIC's p = {test.pvalue:.3f}"
     ax.set(xlabel="alcohol (%)", ylabel="hue", title=title)

@@ -15,4 +15,4 @@ def run(ax: Axes) -> None:
     print(result.summary())
     print("A correct Poisson model would have an effective dimension near 5.")
     jprob.plot.confidence_ellipse(result, ["log coinsurance", "deductible"], ax=ax)
-    ax.set_title("Doctor visits: 95% set that allows for overdispersion")
+    ax.set_title("Doctor visits: a robust 95% set")
