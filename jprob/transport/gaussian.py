@@ -135,7 +135,7 @@ def _for_derivatives(aligned: _Aligned, held: Outputs, moving: Outputs) -> Outpu
     size = jnp.sum(x**2) * jnp.sum(y**2)
     accurate = jnp.min(s) ** 2 + quarter**2 > SQUARE_ROOT_ULPS * jnp.finfo(s.dtype).eps * size
     symmetric = (moving[0] + moving[0].T) / 2, (moving[1] + moving[1].T) / 2, moving[2]
-    harmless = jnp.eye(len(s)), jnp.eye(len(s)), 1.0
+    harmless = jnp.eye(len(s)), jnp.eye(len(s)), jnp.ones(())
     smooth = _by_square_root(
         *(jnp.where(accurate, *p) for p in zip(symmetric, harmless, strict=True))
     )
