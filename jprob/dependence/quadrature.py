@@ -22,8 +22,6 @@ from jprob.dependence.nodes import Pivots, node_weights
 MATRICES = 7
 # The error is estimated from the change when only this share of the nodes is used.
 COARSE_SHARE = 0.75
-# That solve is only a check, so it is not worth a long search.
-COARSE_MAX_ITER = 300
 # With a larger residual some point has no node near it, which both ranks would miss alike.
 MAX_RESIDUAL = 0.05
 
@@ -79,16 +77,13 @@ def solve_with_error(
     """The solution with all the nodes, and an estimate of its error."""
 
     def with_share(share: Array) -> Solved:
-        most = jnp.where(share < 1, COARSE_MAX_ITER, stopping.max_iter)
-        limits = stopping._replace(max_iter=jnp.minimum(stopping.max_iter, most))
-
         def side(points: Array, pivots: Pivots) -> Side:
             # A factorisation with a node for every distinct point has no error to estimate.
             exact = jnp.max(jnp.min(squared_distances(points, pivots.nodes), axis=1)) == 0
             count = jnp.ceil(jnp.where(exact, 1, share) * pivots.n_real).astype(jnp.int32)
-            return prepare_side(points, pivots.first(count), limits)
+            return prepare_side(points, pivots.first(count), stopping)
 
-        return solve(side(points[0], pivots[0]), side(points[1], pivots[1]), limits)
+        return solve(side(points[0], pivots[0]), side(points[1], pivots[1]), stopping)
 
     both = jax.lax.map(with_share, jnp.array([1, COARSE_SHARE]))
     solved = jax.tree.map(lambda leaf: leaf[0], both)
