@@ -10,14 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-# Added to the Jacobian's diagonal, in rounding errors, so that it stays positive definite.
-RIDGE_ULPS = 2
-# Conjugate gradients gain a fixed factor every sqrt(condition number) <= eps**-0.5 steps.
-MAX_LINEAR_ITER = 20_000
+from jprob.core.weighted_systems import solve_weighted
 
 
 def implicit_solution(
@@ -79,7 +75,7 @@ def _implicit_jvp(residual: Callable[..., Any], primals: Any, tangents: Any) -> 
         _, jacobian, metric = jax.linearize(
             lambda z: residual(z, known, params), root, has_aux=True
         )
-        return root, _solve_linear(jacobian, -forcing, jax.lax.stop_gradient(metric))
+        return root, solve_weighted(jacobian, -forcing, jax.lax.stop_gradient(metric))
 
 
 def _push_forward(function: Callable[[Any], Any], params: Any, tangents: Any) -> Any:
@@ -97,34 +93,3 @@ def _push_forward(function: Callable[[Any], Any], params: Any, tangents: Any) ->
         )
 
     return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))[1]
-
-
-def _solve_linear(jacobian: Callable[[Array], Array], forcing: Array, metric: Array) -> Array:
-    """Conjugate gradients on the coordinates with weight, and substitution for the others."""
-    eps = jnp.finfo(metric.dtype).eps
-    weighted = metric > eps**2 * jnp.max(metric)
-    root = jnp.sqrt(jnp.where(weighted, metric, 0))
-    inverse_root = jnp.where(weighted, 1 / root, 0)
-
-    def symmetrised(vector: Array) -> Array:
-        return root * jacobian(inverse_root * vector) + RIDGE_ULPS * eps * vector
-
-    def conjugate_gradients(target: Array) -> Array:
-        size = jnp.maximum(jnp.max(jnp.abs(target)), jnp.finfo(metric.dtype).tiny)
-        target = target / size
-        found, _ = jax.scipy.sparse.linalg.cg(
-            symmetrised, target, tol=eps**0.7, maxiter=MAX_LINEAR_ITER
-        )
-        miss, norm = jnp.linalg.norm(symmetrised(found) - target), jnp.linalg.norm
-        solved = miss <= eps**0.4 * norm(target) + 100 * eps * norm(found)
-        return jnp.where(solved, found * size, jnp.nan)
-
-    def solve(matvec: Callable[[Array], Array], target: Array) -> Array:
-        found = inverse_root * conjugate_gradients(root * target)
-        return jnp.where(weighted, found, target - matvec(found))
-
-    def solve_transposed(vecmat: Callable[[Array], Array], target: Array) -> Array:
-        direct = jnp.where(weighted, 0, target)
-        return direct + root * conjugate_gradients(inverse_root * (target - vecmat(direct)))
-
-    return jax.lax.custom_linear_solve(jacobian, forcing, solve, solve_transposed)

@@ -86,6 +86,28 @@ def test_a_tiny_level_is_met_to_its_own_size():
     np.testing.assert_allclose(got.sum(0), [2, 1e-12], rtol=1e-4)
 
 
+def test_slopes_of_tiny_levels_match_differences_of_plain_sweeps(rng):
+    table, direction = rng.gamma(1, size=(6, 5)), rng.normal(size=(6, 5))
+
+    def log_cells(t, table, margins):
+        return jnp.log(jprob.rake(table * jnp.exp(t * direction), margins).table)
+
+    def swept(cells, rows, columns):
+        for _ in range(500):
+            cells = cells * (rows / cells.sum(axis=1))[:, None]
+            cells = cells * (columns / cells.sum(axis=0))
+        return np.log(cells)
+
+    slopes = jax.jit(lambda *args: [mode(log_cells)(*args) for mode in (jax.jacfwd, jax.jacrev)])
+    for tiny, own_cells in [(1e-6, 1), (1e-11, 1), (1e-16, 1e16)]:
+        margins = [np.r_[tiny, 2 * tiny, np.ones(n - 2) / (n - 2)] for n in table.shape]
+        cells = table.copy()
+        cells[:2, :2] *= own_cells
+        up, down = (swept(cells * np.exp(h * direction), *margins) for h in (1e-5, -1e-5))
+        for found in slopes(0.0, cells, margins):
+            np.testing.assert_allclose(found, (up - down) / 2e-5, atol=3e-3)
+
+
 def test_an_unfinished_iterate_needs_strict_false():
     arguments = [[1, 1], [0, 1]], [[5, 5], [5, 5]]
     with pytest.raises(jprob.NumericalError, match="after 2 iterations"):
