@@ -12,8 +12,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from jprob.core.snapshots import remembered
+
+# Callable pytrees from these packages read nothing but their own fields.
+SELF_CONTAINED = ("jprob.", "ott.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +26,7 @@ class _Program:
     output_tree: Any
     jaxpr: Any = dataclasses.field(compare=False)
     # Held so that its id, which the fingerprint may contain, is not given to another function.
-    source: Callable[..., Any] = dataclasses.field(compare=False)
+    source: Any = dataclasses.field(compare=False)
 
 
 @jax.tree_util.register_dataclass
@@ -43,17 +47,21 @@ def as_function(name: str, function: Any, *examples: Any, source: Any = None) ->
 
     Args:
         name: The argument's name, for errors.
-        function: Any callable. One that is already a pytree of arrays, such as a
-            ``jax.tree_util.Partial``, is returned as it is and costs no tracing.
+        function: Any callable. The arrays of one that is a pytree, such as a
+            ``jax.tree_util.Partial``, may change or be traced without a new trace.
         examples: Arrays or ``jax.ShapeDtypeStruct`` shaped like the arguments of later calls.
         source: The user's own callable, if ``function`` is a wrapper that each call makes anew.
     """
     if not callable(function):
         raise ValueError(f"{name} must be a function, got a {type(function).__name__}.")
     numeric = (jax.Array, np.ndarray, np.number, int, float)
-    if all(isinstance(leaf, numeric) for leaf in jax.tree.leaves(function)):
+    leaves, tree = jax.tree.flatten(function)
+    if not all(isinstance(leaf, numeric) for leaf in leaves):
+        return remembered(_traced, (function, function if source is None else source), examples)
+    if type(function).__module__.startswith(SELF_CONTAINED):
         return function
-    return remembered(_traced, (function, function if source is None else source), examples)
+    skeleton = tree.unflatten([0] * len(leaves))
+    return Partial(_call, remembered(_traced_pytree, skeleton, (leaves, *examples)), leaves)
 
 
 def is_literal(atom: Any) -> bool:
@@ -64,15 +72,30 @@ def is_literal(atom: Any) -> bool:
 
 def _traced(functions: tuple[Any, Any], examples: tuple[Any, ...]) -> TracedFunction:
     function, source = functions
+    return _trace(function, examples, source, id(source))
+
+
+def _traced_pytree(skeleton: Any, examples: tuple[Any, ...]) -> TracedFunction:
+    tree = jax.tree.structure(skeleton)
+    return _trace(lambda leaves, *args: tree.unflatten(leaves)(*args), examples, tree, tree)
+
+
+def _call(function: TracedFunction, *args: Any) -> Any:
+    return function(*args)
+
+
+def _trace(
+    function: Callable[..., Any], examples: tuple[Any, ...], source: Any, source_id: Hashable
+) -> TracedFunction:
     with jax.default_matmul_precision("highest"):
         # The lambda is new each time, which gets past JAX's own cache of traces.
         traced, output = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
-    fingerprint = _fingerprint(traced.jaxpr, id(source))
+    fingerprint = _fingerprint(traced.jaxpr, source_id)
     program = _Program(fingerprint, jax.tree.structure(output), traced.jaxpr, source)
     return TracedFunction(list(traced.consts), program)
 
 
-def _fingerprint(jaxpr: Any, source_id: int) -> Hashable:
+def _fingerprint(jaxpr: Any, source_id: Hashable) -> Hashable:
     """Equal only for programs that compute the same from the same constants and arguments."""
     positions: dict[Any, int] = {}
 

@@ -105,7 +105,7 @@ class _Snapshot:
             self._add_identity(value)
         elif kind is types.FunctionType:
             self._add_function(value)
-        elif kind is functools.partial:
+        elif kind in (functools.partial, jax.tree_util.Partial):
             self.entries.append(kind)
             self.add((value.func, value.args, value.keywords, vars(value)))
         else:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,3 +60,26 @@ def test_constants_inside_nested_jits_are_told_apart():
 
     assert apply(weighted(np.array([1.0, 1.0]))) == 3
     assert apply(weighted(np.array([1.0, 2.0]))) == 5
+
+
+def test_a_pytree_function_that_reads_a_changed_value_gives_the_new_answer():
+    factor = [2.0]
+
+    def scaled(offset, x):
+        return jax.nn.relu(factor[0] * x + offset)
+
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Model:
+        offset: float
+
+        def __call__(self, x):
+            return scaled(self.offset, x)
+
+    apply, x = jax.jit(lambda function, x: function(x)), np.float32(3)
+    for make in (lambda offset: jax.tree_util.Partial(scaled, offset), Model):
+        for factor[0] in (2.0, 5.0):
+            first, second = (as_function("f", make(offset), x) for offset in (1.0, 4.0))
+            assert (apply(first, x), apply(second, x)) == (3 * factor[0] + 1, 3 * factor[0] + 4)
+            assert jax.tree.structure(first) == jax.tree.structure(second)
+        assert jax.grad(lambda t, make=make: apply(as_function("f", make(t), x), x))(1.0) == 1
