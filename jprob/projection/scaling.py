@@ -21,6 +21,7 @@ from jprob.core.control import only_if
 from jprob.core.fixed_point import Step, scaling_step, solve_fixed_point
 from jprob.core.stopping import Stopping
 from jprob.projection.layouts import Layout, split_like, spread_sum
+from jprob.projection.scalable import Scalable, scalable
 
 # A log-factor past this is absorbed, well before float32 overflows.
 MAX_LOG_FACTOR = 20.0
@@ -58,6 +59,14 @@ class Scaling(NamedTuple):
     converged: Array
 
 
+class _Sweep(NamedTuple):
+    found: Scaling
+    table: Scalable
+    # The totals of the first margin.
+    first: Array
+    running: Array
+
+
 def scale_to_margins(
     layout: Layout, cells: Array, shares: list[Array], stopping: Stopping
 ) -> Scaling:
@@ -73,24 +82,27 @@ def _in_plain_sweeps(
 ) -> Scaling:
     mass = jnp.concatenate(shares)
 
-    def sweep(state: tuple[Scaling, Array]) -> tuple[Scaling, Array]:
-        last, cells, factors = state[0], state[0].cells, []
+    def sweep(state: _Sweep) -> _Sweep:
+        last, table, factors = state.found, state.table, []
         for k, share in enumerate(shares):
-            factors.append(jnp.where(share > 0, share / layout.total(cells, k), 1))
-            cells = cells * layout.spread(factors[k], k)
-        totals = jnp.concatenate([layout.total(cells, k) for k in range(len(shares))])
-        excess = jnp.where(mass > 0, totals / mass - 1, 0)
+            factors.append(jnp.where(share > 0, share / (table.total(k) if k else state.first), 1))
+            table = table.scaled(factors[k], k)
+        totals = [table.total(k) for k in range(len(shares))]
+        excess = jnp.where(mass > 0, jnp.concatenate(totals) / mass - 1, 0)
         log_factors = last.log_factors + jnp.log(jnp.concatenate(factors))
-        error, n_iter = _largest_error(totals - mass, shares), last.n_iter + 1
+        error, n_iter = _largest_error(jnp.concatenate(totals) - mass, shares), last.n_iter + 1
         in_range = jnp.max(log_factors) <= MAX_LOG_FACTOR
         converged = _is_met(error, excess, stopping.tol) & in_range
         quick = (error < PLAIN_RATE * last.error) & (n_iter < stopping.max_iter)
-        found = Scaling(
-            cells, log_factors, excess, error, last.empty, last.infeasible, n_iter, converged
+        found = last._replace(
+            log_factors=log_factors, excess=excess, error=error, n_iter=n_iter, converged=converged
         )
-        return found, quick & ~converged
+        return _Sweep(found, table, totals[0], quick & ~converged)
 
-    return jax.lax.while_loop(lambda state: state[1], sweep, (start, jnp.array(True)))[0]
+    table = scalable(layout, start.cells)
+    first = _Sweep(start, table, table.total(0), jnp.array(True))
+    last = jax.lax.while_loop(lambda state: state.running, sweep, first)
+    return last.found._replace(cells=last.table.cells)
 
 
 def _in_stages(layout: Layout, start: Scaling, shares: list[Array], stopping: Stopping) -> Scaling:
