@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -27,6 +28,12 @@ def typical_row(points: NDArray[Any], weights: Any = None) -> NDArray[Any]:
     sample = np.sort(points[:: max(1, len(points) // CENTRE_SAMPLE)], axis=0)
     median = sample[len(sample) // 2]
     return np.where(np.isfinite(median), median, 0).astype(points.dtype)
+
+
+def central_row(points: Array) -> Array:
+    """A row in the bulk of the points, to serve as the origin; not differentiated."""
+    some = jax.lax.stop_gradient(points[:: max(1, len(points) // CENTRE_SAMPLE)])
+    return some[jnp.argmin(jnp.sum(jnp.abs(some - jnp.mean(some, axis=0)), axis=1))]
 
 
 def minus(points: Array | NDArray[Any], origin: Any, dtype: np.dtype) -> Array | NDArray[Any]:

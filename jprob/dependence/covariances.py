@@ -7,6 +7,7 @@ from jprob.core import checks
 from jprob.core.distances import safe_sqrt
 from jprob.core.intake import ArrayLike, as_optional_scalar, as_paired
 from jprob.core.kernel import kernel
+from jprob.core.outliers import draw_in_lone_outlier
 from jprob.core.pairwise import gaussian
 from jprob.core.status import Check
 from jprob.core.units import standardised
@@ -95,7 +96,8 @@ def _hsic(
 
 @kernel("distance_covariance_squared", static=["unbiased"])
 def _distance_covariance(x: Array, y: Array, *, unbiased: bool) -> tuple[Array, list[Check]]:
-    (x_points, x_unit), (y_points, y_unit) = standardised(x), standardised(y)
+    variables = map(draw_in_lone_outlier, (x, y)) if unbiased else (x, y)
+    (x_points, x_unit), (y_points, y_unit) = map(standardised, variables)
     value = distance_products(x_points, y_points, unbiased=unbiased)[0] * x_unit * y_unit
     return value, [*checks.finite(x=x, y=y), checks.in_range(value)]
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jprob.core import checks
-from jprob.core.centring import CENTRE_SAMPLE
+from jprob.core.centring import central_row
 from jprob.core.factorisations import eigh
 from jprob.core.intake import ArrayLike, as_clouds, as_numbers, float_type
 from jprob.core.kernel import kernel
@@ -64,12 +64,6 @@ def as_samples(samples: dict[str, ArrayLike], *, normalize: bool) -> list[Array]
         if len(cloud) < 2:
             raise ValueError(f"{name} must have at least 2 rows, got shape {cloud.shape}.")
     return clouds
-
-
-def central_row(points: Array) -> Array:
-    """A row in the bulk of the points, to serve as the origin; not differentiated."""
-    some = jax.lax.stop_gradient(points[:: max(1, len(points) // CENTRE_SAMPLE)])
-    return some[jnp.argmin(jnp.sum(jnp.abs(some - jnp.mean(some, axis=0)), axis=1))]
 
 
 @kernel("compare_samples", static=("names", "normalize", "max_rank"))

@@ -8,11 +8,12 @@ from jax import Array
 
 from jprob.core import checks
 from jprob.core.blocks import sum_blocks
+from jprob.core.centring import central_row
 from jprob.core.intake import ArrayLike, as_optional_scalar, as_scalar
 from jprob.core.kernel import kernel
 from jprob.core.options import as_count, as_key
 from jprob.core.status import Check, Status
-from jprob.frontiers.features import as_samples, central_row
+from jprob.frontiers.features import as_samples
 from jprob.frontiers.frontier import integral
 from jprob.frontiers.rows import rows_per_block
 from jprob.frontiers.samples import as_n_bins, default_n_bins

@@ -6,6 +6,7 @@ from jax import Array
 from jprob.core import checks
 from jprob.core.intake import ArrayLike, as_clouds, as_optional_scalar
 from jprob.core.kernel import kernel
+from jprob.core.outliers import draw_in_lone_outlier
 from jprob.core.pairwise import Kernels, gaussian
 from jprob.core.status import Check
 from jprob.core.units import standardised
@@ -68,7 +69,8 @@ def _energy_distance(x: Array, y: Array, *, unbiased: bool) -> tuple[Array, list
     if x.shape[1] == 1:
         value = energy_on_a_line(x[:, 0], y[:, 0], unbiased)
     else:
-        points, unit = standardised(jnp.concatenate([x, y]))
+        points = jnp.concatenate([x, y])
+        points, unit = standardised(draw_in_lone_outlier(points) if unbiased else points)
         value = unit * _discrepancy(Kernels(), points, len(x), unbiased)
     return value, [*checks.finite(x=x, y=y), checks.in_range(value)]
 

@@ -18,10 +18,16 @@ def energy_on_a_line(x: Array, y: Array, unbiased: bool) -> Array:
     pooled = sorted_values(jnp.concatenate([x, y]))
     # Within a tie only the last count is right, and the others meet a gap of zero.
     counts = jnp.searchsorted(sorted_values(x), pooled[:-1], side="right")
-    f, g = counts.astype(x.dtype) / n, (jnp.arange(1, n + m) - counts).astype(x.dtype) / m
+    # The heights are the same for 1 - F and 1 - G, which keep the upper tail's digits.
+    below = jnp.arange(1, n + m)
+    upper = below > (n + m) // 2
+    total, counts = jnp.where(upper, n + m - below, below), jnp.where(upper, n - counts, counts)
+    f, g = counts.astype(x.dtype) / n, (total - counts).astype(x.dtype) / m
     heights = (f - g) ** 2
     if unbiased:
         heights -= f * (1 - f) / (n - 1) + g * (1 - g) / (m - 1)
+        # Beside a lone point the terms cancel exactly, however far out it lies.
+        heights = jnp.where(total == 1, 0, heights)
     value = 2 * jnp.sum(heights * jnp.diff(pooled))
     fixed = jax.lax.stop_gradient((x, y))
     return envelope(functools.partial(_linear_piece, unbiased), value, fixed, (x, y))

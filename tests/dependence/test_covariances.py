@@ -24,6 +24,13 @@ def test_distance_statistics_match_dcor(pair):
     np.testing.assert_allclose(got, [peer(*pair) for peer in peers], rtol=1e-4)
 
 
+def test_a_far_outlier_cancels_from_the_unbiased_distance_covariance(pair):
+    x, y = pair
+    x[7] = 1e9
+    got = jprob.distance_covariance_squared(x, y, unbiased=True)
+    np.testing.assert_allclose(got, dcor.u_distance_covariance_sqr(x, y), rtol=1e-3)
+
+
 def test_hsic_matches_its_trace_formulas(pair):
     n = len(pair[0])
     left, right = (np.exp(-scaled_squares(z)) for z in pair)

@@ -21,6 +21,15 @@ def test_values_match_their_definitions_whole_and_in_tiles(rng, columns, budget,
     np.testing.assert_allclose(got, want, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("columns", "budget"), [(1, None), (12, 4000)])
+def test_a_far_outlier_cancels_from_the_unbiased_energy_distance(rng, columns, budget):
+    x, y = rng.normal(size=(23, columns)), rng.normal(size=(18, columns)) + 1
+    x[5] = 1e9
+    with jprob.memory_budget(budget):
+        got = jprob.energy_distance(x, y, unbiased=True)
+    np.testing.assert_allclose(got, dcor.energy_distance(x, y, estimation_stat="u_statistic"), 2e-3)
+
+
 def test_a_wide_scale_keeps_its_digits_and_a_bad_one_is_refused(rng):
     x, y = rng.normal(size=(2, 9, 2))
     np.testing.assert_allclose(jprob.mmd_squared(x, y, scale=1e8), mmd(x, y, 1e8), rtol=1e-4)
@@ -38,6 +47,14 @@ def test_large_sorted_samples_of_one_law_keep_their_digits(rng, form):
     x, y = np.sort(rng.normal(size=4001)), np.sort(rng.normal(size=3000))
     want = stats.energy_distance(x, y) ** 2
     np.testing.assert_allclose(jprob.energy_distance(form(x), form(y)), want, 1e-3)
+
+
+def test_the_upper_tail_keeps_as_many_digits_as_the_lower(rng):
+    x, y = rng.normal(size=4001), rng.normal(size=3000)
+    x[0] = 1e9
+    for sign in (1, -1):
+        want = stats.energy_distance(sign * x, sign * y) ** 2
+        np.testing.assert_allclose(jprob.energy_distance(sign * x, sign * y), want, 1e-6)
 
 
 def test_large_integers_odd_units_and_one_point():
