@@ -16,6 +16,7 @@ from jprob.core.kernel import kernel
 from jprob.core.memory import how_many_fit
 from jprob.core.options import as_fraction
 from jprob.core.results import Result, static_field
+from jprob.core.shares import exact_share
 from jprob.core.status import Check, Status
 from jprob.frontiers.features import Features
 from jprob.frontiers.frontier import area_under, integral, mixture_grid
@@ -182,7 +183,7 @@ def _summaries(
         "frontier_integral": values[0, 0],
         "stderr": stderr[0],
         "null_frontier_integral": null_mean[0],
-        "pvalue": (1 + jnp.sum(reached, dtype=null.dtype)) / (1 + len(null)),
+        "pvalue": exact_share(1 + jnp.sum(reached), 1 + len(null)),
         "mauve": values[0, 1],
         "mauve_stderr": stderr[1],
         "null_mauve": null_mean[1],

@@ -13,6 +13,7 @@ from jprob.core import checks
 from jprob.core.memory import how_many_fit
 from jprob.core.options import as_count
 from jprob.core.results import Result
+from jprob.core.shares import exact_share
 from jprob.core.status import Check, Status
 from jprob.resampling.draws import shuffles
 from jprob.resampling.pooling import Pooling
@@ -180,18 +181,10 @@ def _count(pooled: Array, raised: Array, stop_after: int | None) -> PermutationT
         null = jnp.where(jnp.arange(len(null)) < used, null, jnp.nan)
     return PermutationTestResult(
         statistic=pooled[0],
-        pvalue=_quotient(numerator.astype(pooled.dtype), denominator.astype(pooled.dtype)),
+        pvalue=exact_share(numerator, denominator),
         null_distribution=null,
         n_resamples=jnp.asarray(used, jnp.int32),
     )
-
-
-def _quotient(numerator: Array, denominator: Array) -> Array:
-    """Correctly rounded, so that 50/1000 is not above 0.05 and 1000/1000 is 1.
-
-    The compiler would multiply by the rounded reciprocal of a constant.
-    """
-    return numerator / jax.lax.optimization_barrier(denominator)
 
 
 def _in_unit(result: PermutationTestResult, unit: Array) -> PermutationTestResult:

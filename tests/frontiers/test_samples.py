@@ -78,6 +78,8 @@ def test_stderr_and_null_value_match_repeated_samples(shift, rng):
     if shift == 0:
         assert abs(values.mean() - nulls.mean()) < 3 * stats.sem(values)
         assert stats.kstest([r.pvalue for r in results], "uniform").pvalue > 0.01
+        # Correctly rounded, so that a p-value equal to a level is not above it.
+        assert np.isin([r.pvalue for r in results], np.float32(np.arange(1, 101) / 100)).all()
 
 
 def test_one_point_and_equal_samples_give_zero(pair):
@@ -100,6 +102,15 @@ def test_an_outlier_changes_little(pair, distance):
     clean = compare(x, y)
     x[0] = distance
     assert abs(compare(x, y).frontier_integral - clean.frontier_integral) < 2 * clean.stderr
+
+
+def test_rounding_among_equally_near_centres_moves_tied_data_by_less_than_its_stderr(pair):
+    """Tenths are not floats, so their ties break in other ways than those of whole numbers."""
+    x, y = np.round(2 * pair[0]), np.round(2 * pair[1] + 1)
+    for key in jax.random.split(KEY, 10):
+        whole, tenths = compare(x, y, key), compare(x / 10, y / 10, key)
+        assert abs(whole.frontier_integral - tenths.frontier_integral) < whole.stderr
+        assert abs(whole.mauve - tenths.mauve) < whole.mauve_stderr
 
 
 def test_large_integers_and_odd_units_give_the_same_bins(pair):

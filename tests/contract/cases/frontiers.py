@@ -62,6 +62,7 @@ def comparison_case(function, invariances):
         invariances=invariances,
         holds=UNIT_RANGE,
         samples=(0, 1),
+        # That acts like another key; `test_samples.py` holds it within `stderr`.
         unsuited=dict.fromkeys(
             ("ties", "mostly zeros"), "rounding picks among equally near centres"
         ),
