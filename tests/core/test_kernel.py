@@ -52,3 +52,13 @@ def test_a_traced_failure_voids_value_and_gradient_in_its_lane_only():
 
 def test_a_result_prints_readably():
     assert repr(total(jnp.array([1.0, 2.5]))) == "Total(\n  value=3.5,\n  count=2,\n  status=OK,\n)"
+
+
+def test_integer_leaves_count_as_finite_and_do_not_hide_a_nan_beside_them():
+    def failed(*leaves):
+        return bool(jnp.any(checks.finite(data=leaves)[0].failed))
+
+    codes, flags = np.arange(3), np.ones(3, bool)
+    assert not failed(codes, flags)
+    assert not failed(codes, np.ones(3), flags)
+    assert failed(codes, np.array([0, np.nan, 1]), flags)

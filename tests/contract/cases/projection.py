@@ -94,7 +94,6 @@ CASES = [
         scalings=in_units((0, 1), 1),
         holds={"residual": has_no_conditional_mean},
         samples=(1,),
-        unsuited={"far from the origin": "a traced residual is rounded like f"},
         masses=(0,),
     ),
     Case(
