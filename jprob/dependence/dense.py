@@ -11,7 +11,7 @@ from jprob.core.stopping import Stopping
 from jprob.dependence import tensor
 from jprob.dependence.derivatives import zero_with_derivative
 from jprob.dependence.estimate import Estimate, tighter
-from jprob.dependence.marginal import Marginal, outlier_stakes
+from jprob.dependence.marginal import Marginal, beyond_a_gap, outlier_stakes
 from jprob.dependence.variable import Variable
 from jprob.transport import outputs, solver
 from jprob.transport.problem import Costs, Problem
@@ -45,6 +45,7 @@ def prepare_side(variable: Variable, stopping: Stopping) -> Side:
     centre = jnp.argmin(jnp.sum(jnp.sqrt(jnp.abs(fixed)), axis=1))
     remoteness = jnp.abs(fixed[:, centre] - fixed[centre, centre])
     density = jnp.exp(own.f[:, None] + own.g[None, :] - fixed)
+    typical = jnp.median(remoteness)
     marginal = Marginal(
         fixed,
         probabilities(None, len(fixed)),
@@ -52,7 +53,8 @@ def prepare_side(variable: Variable, stopping: Stopping) -> Side:
         own.g,
         density,
         remoteness,
-        jnp.median(remoteness),
+        typical,
+        beyond_a_gap(remoteness, typical),
         mean_cost,
     )
     return Side(costs, own, marginal)

@@ -15,6 +15,8 @@ MARGINAL_TOL_RATIO = 0.1
 LEAST_TOL_ULPS = 100
 # Potentials whose rounding error is this many times epsilon cannot be solved for.
 MAX_POTENTIAL_NOISE = 1.0
+# An approximation is a difference of logarithms near zero, each rounded by a few ulps of one.
+APPROXIMATION_ULPS = 8
 
 
 class Accuracy(NamedTuple):
@@ -26,6 +28,15 @@ class Accuracy(NamedTuple):
 
     def allowed(self, value: Array) -> Array:
         return jnp.maximum(self.rtol * value, self.atol)
+
+    def rounding_check(self, value: Array) -> Check:
+        """Rounding, which two ranks may share and so hide, is within the allowed error."""
+        return Check(
+            APPROXIMATION_ULPS * jnp.finfo(value.dtype).eps > self.allowed(value),
+            Status.LOW_PRECISION,
+            "the value is so far below epsilon that an approximation's rounding exceeds rtol and "
+            "atol. Lower epsilon, raise atol, use the dense method, or set jax_enable_x64.",
+        )
 
     def limits(self, stopping: Stopping, covered: Array) -> Stopping:
         """No iterations go on a rank that does not cover the data, if that will be refused."""

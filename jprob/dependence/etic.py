@@ -152,6 +152,8 @@ def _etic(
     variables, symmetric = inputs.variables(n_components), all(cost is None for cost in costs)
     failures = checks.finite(x=x, y=y)
     failures += checks.positive(epsilon=epsilon, x_scale=x_scale, y_scale=y_scale)
+    projected = (v for v, z in zip(variables, (x, y), strict=True) if v.points.shape != z.shape)
+    failures += [variable.component_check(epsilon) for variable in projected]
     if method.name == "dense":
         x_side, y_side = (dense.prepare_side(variable, stopping) for variable in variables)
         estimate = dense.estimate(x_side, y_side, stopping, symmetric=symmetric, relaxed=relaxed)
@@ -166,6 +168,7 @@ def _etic(
         )
         details = epsilon * error, epsilon * estimate.value
         too_coarse = ~(error <= accuracy.allowed(estimate.value))
+        failures += [accuracy.rounding_check(estimate.value)]
         failures += [Check(too_coarse, Status.NOT_CONVERGED, message, details)]
     value = epsilon * estimate.value
     return not_below_zero(value) if symmetric else value, failures + estimate.checks(stopping)

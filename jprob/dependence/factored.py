@@ -11,10 +11,12 @@ from jax import Array
 from jprob.core.blocks import sum_blocks
 from jprob.core.intake import probabilities
 from jprob.core.memory import block_rows
+from jprob.core.sorting import sorted_values
 from jprob.core.stopping import Stopping
 from jprob.dependence import low_rank, tensor
 from jprob.dependence.estimate import Estimate, tighter
 from jprob.dependence.grid import Sums, atom_mean, atom_sums, pair_sums
+from jprob.dependence.marginal import Outliers, beyond_a_gap
 from jprob.transport.solver import MAX_LOG_SCALING
 
 # n × p matrices per variable that are alive at once.
@@ -23,6 +25,8 @@ MATRICES = 7
 PRODUCT_ROWS = 256
 # An atom's sum is near one. Below this it is mostly the factors' error, and may be negative.
 LEAST_SUM = 1e-4
+# The share of the value that outliers may leave unresolved.
+SOLVER_ERROR = 3e-3
 
 
 class Side(NamedTuple):
@@ -31,6 +35,7 @@ class Side(NamedTuple):
     factor: Array
     own: low_rank.OwnTransport
     remoteness: Array
+    detached: Array
 
 
 class Solved(NamedTuple):
@@ -46,28 +51,33 @@ class Solved(NamedTuple):
 def side_of(points: Array, factor: Array, stopping: Stopping) -> Side:
     """Solve a variable's transport to itself."""
     remoteness = jnp.sum((points - jnp.mean(points, axis=0, keepdims=True)) ** 2, axis=1)
-    return Side(factor, low_rank.solve_own((factor,), tighter(stopping)), remoteness)
+    detached = beyond_a_gap(remoteness, sorted_values(remoteness)[len(points) // 2])
+    return Side(factor, low_rank.solve_own((factor,), tighter(stopping)), remoteness, detached)
 
 
 def solve(x: Side, y: Side, stopping: Stopping, order: Array | None = None) -> Solved:
     """ETIC, perhaps with y in another order. It carries no derivative."""
     if order is not None:
-        y = Side(y.factor[order], y.own._replace(f=y.own.f[order]), y.remoteness[order])
+        own = y.own._replace(f=y.own.f[order])
+        y = Side(y.factor[order], own, y.remoteness[order], y.detached[order])
     x_f, y_f = x.own.f, y.own.f
     left, right = jnp.exp(x_f)[:, None] * x.factor, jnp.exp(y_f)[:, None] * y.factor
+    joint = low_rank.solve_own((x.factor, y.factor), tighter(stopping), x_f + y_f)
+    size = low_rank.own_terms(x_f, y_f, joint.f)
+    stakes = jnp.where(x.detached | y.detached, x.remoteness + y.remoteness, 0)
     found = tensor.iterate(
         lambda log_u: _sums(left, right, log_u, (x.remoteness, y.remoteness)),
         jnp.zeros_like(x_f),
         stopping,
+        Outliers(stakes, SOLVER_ERROR * size),
         bound=MAX_LOG_SCALING,
     )
-    joint = low_rank.solve_own((x.factor, y.factor), tighter(stopping), x_f + y_f)
     # To first order, the part of a kernel's diagonal that its factor lacks adds this much to D.
     diagonals = sum(
         jnp.mean(jnp.exp(2 * f) - jnp.sum(scaled**2, axis=1)) / len(f)
         for f, scaled in ((x_f, left), (y_f, right))
     )
-    value = tensor.dual_value(found) - diagonals + low_rank.own_terms(x_f, y_f, joint.f)
+    value = tensor.dual_value(found) - diagonals + size
     cross = low_rank.OwnTransport(found.point + found.step.move, found.step.error, found.n_iter)
     estimate = Estimate.of(value, (cross, joint, x.own, y.own), jnp.zeros(()))
     return Solved(estimate, cross.f, (x_f, y_f, joint.f), found.step.extra.unresolved)

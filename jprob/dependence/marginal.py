@@ -9,6 +9,10 @@ from jprob.dependence.estimate import LEAST_TOL_ULPS
 
 # A pair is an outlier if its cost to the centre is this many times epsilon and the median one.
 OUTLIER_RATIO = 25.0
+# So is a nearer one past a gap this wide, in kernel widths: the bulk relieves it only slowly.
+LEAST_GAP = 1.25
+# Gaps are sought at this many radii.
+N_RADII = 16
 # The outliers' marginals must be right to this fraction of one atom, or as far as rounding allows.
 OUTLIER_ATOMS = 0.3
 
@@ -24,6 +28,7 @@ class Marginal(NamedTuple):
         density: That transport's density, exp(f + g - costs).
         remoteness: Each pair's cost to a central value.
         typical: The median remoteness.
+        detached: The pairs that `beyond_a_gap` finds.
         mean_cost: The mean magnitude of the costs.
     """
 
@@ -34,6 +39,7 @@ class Marginal(NamedTuple):
     density: Array
     remoteness: Array
     typical: Array
+    detached: Array
     mean_cost: Array
 
     def permuted(self, order: Array) -> "Marginal":
@@ -43,6 +49,7 @@ class Marginal(NamedTuple):
             f=self.f[order],
             density=self.density[order],
             remoteness=self.remoteness[order],
+            detached=self.detached[order],
         )
 
 
@@ -66,10 +73,20 @@ class Outliers(NamedTuple):
         return jnp.where(self.negligible > 0, jnp.minimum(mass, cost / self.negligible), mass)
 
 
+def beyond_a_gap(remoteness: Array, typical: Array) -> Array:
+    """Whether an empty shell around the centre parts each pair from the bulk."""
+    unit = jnp.maximum(2 * typical, 1)
+    radii = jnp.sqrt(remoteness / unit)
+    inner = jnp.linspace(jnp.sqrt(typical / unit), OUTLIER_RATIO**0.5, N_RADII)
+    inside = (inner[:, None] < radii[None, :]) & (radii[None, :] <= inner[:, None] + LEAST_GAP)
+    return radii > jnp.min(jnp.where(jnp.any(inside, axis=1), jnp.inf, inner))
+
+
 def outlier_stakes(x: Marginal, y: Marginal, temperature: Array | float) -> Array:
     """The remoteness of the pairs that lie far out in either variable, and zero for the others."""
     remoteness = x.remoteness + y.remoteness
     threshold = OUTLIER_RATIO * jnp.maximum(temperature, x.typical + y.typical)
+    threshold = jnp.where(x.detached | y.detached, temperature, threshold)
     return jnp.where(remoteness > threshold, remoteness, 0)
 
 

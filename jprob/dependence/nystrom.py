@@ -1,6 +1,5 @@
 """ETIC with each kernel projected on the span of its pivots, for variables with many columns."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,6 +9,7 @@ from jprob.dependence import factored
 from jprob.dependence.estimate import Accuracy
 from jprob.dependence.factored import Side, Solved, solve
 from jprob.dependence.nodes import LEAST_RESIDUAL, Pivots
+from jprob.dependence.two_ranks import solve_at_two_ranks
 
 # The error is extrapolated from the change when only this share of the pivots is used.
 COARSE_SHARE = 0.5
@@ -33,19 +33,14 @@ def solve_with_error(
     covered = jnp.maximum(pivots[0].lost_trace, pivots[1].lost_trace) <= MAX_LOST_TRACE
     stopping = accuracy.limits(stopping, covered)
 
-    def with_share(share: Array) -> tuple[Solved, Array]:
-        def shortened(pivots: Pivots) -> Pivots:
-            # A factorisation that ran to the end has no error to estimate.
-            kept = jnp.where(pivots.residual <= LEAST_RESIDUAL, 1, share) * pivots.n_real
-            return pivots.first(jnp.ceil(kept).astype(jnp.int32))
-
-        x, y = map(shortened, pivots)
+    def with_pivots(_: None, x: Pivots, y: Pivots) -> tuple[None, Solved]:
         sides = prepare_side(points[0], x, stopping), prepare_side(points[1], y, stopping)
-        return solve(*sides, stopping), x.lost_trace + y.lost_trace
+        return None, solve(*sides, stopping)
 
-    both, (lost, coarse_lost) = jax.lax.map(with_share, jnp.array([1, COARSE_SHARE]))
-    solved = jax.tree.map(lambda leaf: leaf[0], both)
-    change = jnp.abs(both.estimate.value[1] - solved.estimate.value)
+    exact = [own.residual <= LEAST_RESIDUAL for own in pivots]
+    solved, change, counts = solve_at_two_ranks(with_pivots, pivots, exact, COARSE_SHARE)
+    lost = pivots[0].lost_trace + pivots[1].lost_trace
+    coarse_lost = pivots[0].first(counts[0]).lost_trace + pivots[1].first(counts[1]).lost_trace
     error = EXTRAPOLATION_MARGIN * change * jnp.abs(ratio(lost, coarse_lost - lost))
     return solved, jnp.where(covered, error + solved.unresolved, jnp.inf)
 

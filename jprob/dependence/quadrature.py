@@ -16,8 +16,9 @@ from jprob.core.stopping import Stopping
 from jprob.dependence import low_rank, tensor
 from jprob.dependence.derivatives import zero_with_derivative
 from jprob.dependence.estimate import Accuracy, Estimate, tighter
-from jprob.dependence.marginal import Marginal, unresolved_cost
+from jprob.dependence.marginal import Marginal, beyond_a_gap, unresolved_cost
 from jprob.dependence.nodes import Pivots, node_weights
+from jprob.dependence.two_ranks import solve_at_two_ranks
 
 # n × m matrices per variable that are alive at once.
 MATRICES = 7
@@ -63,7 +64,8 @@ def prepare_side(points: Array, pivots: Pivots, stopping: Stopping) -> Side:
     remoteness = jnp.sum((points - pivots.nodes[centre][None, :]) ** 2, axis=1)
     density = jnp.exp(own.f[:, None] + g[None, :] - costs)
     mean_cost = weights @ between @ weights
-    marginal = Marginal(costs, weights, own.f, g, density, remoteness, typical, mean_cost)
+    detached = beyond_a_gap(remoteness, typical)
+    marginal = Marginal(costs, weights, own.f, g, density, remoteness, typical, detached, mean_cost)
     return Side(pivots.factor, own, marginal)
 
 
@@ -100,22 +102,22 @@ def solve_with_error(
     covered = jnp.maximum(pivots[0].residual, pivots[1].residual) <= MAX_RESIDUAL
     stopping = accuracy.limits(stopping, covered)
 
-    def with_share(gain: Array, share: Array) -> tuple[Array, Solved]:
-        def side(points: Array, pivots: Pivots) -> Side:
-            # A factorisation with a node for every distinct point has no error to estimate.
-            exact = jnp.max(jnp.min(squared_distances(points, pivots.nodes), axis=1)) == 0
-            count = jnp.ceil(jnp.where(exact, 1, share) * pivots.n_real).astype(jnp.int32)
-            return prepare_side(points, pivots.first(count), stopping)
-
-        x, y = map(side, points, pivots)
+    def with_nodes(gain: Array, x_nodes: Pivots, y_nodes: Pivots) -> tuple[Array, Solved]:
+        x, y = (
+            prepare_side(points[0], x_nodes, stopping),
+            prepare_side(points[1], y_nodes, stopping),
+        )
         solved = solve(x, y, stopping, None, accuracy, gain)
-        gain = (solved.cross.x_part - x.marginal.f) + (solved.cross.y_part - y.marginal.f)
-        return gain, solved
+        return (solved.cross.x_part - x.marginal.f) + (solved.cross.y_part - y.marginal.f), solved
 
-    _, both = jax.lax.scan(with_share, jnp.zeros(len(points[0])), jnp.array([1, COARSE_SHARE]))
-    solved = jax.tree.map(lambda leaf: leaf[0], both)
-    error = jnp.abs(both.estimate.value[1] - solved.estimate.value) + solved.unresolved
-    return solved, jnp.where(covered, error, jnp.inf)
+    # Only a node for every distinct point leaves no error.
+    exact = [
+        jnp.max(jnp.min(squared_distances(z, own.nodes), axis=1)) == 0
+        for z, own in zip(points, pivots, strict=True)
+    ]
+    cold = jnp.zeros(len(points[0]))
+    solved, change, _ = solve_at_two_ranks(with_nodes, pivots, exact, COARSE_SHARE, cold)
+    return solved, jnp.where(covered, change + solved.unresolved, jnp.inf)
 
 
 def slope(known: tuple[Solved, tuple[Pivots, Pivots], Array], points: tuple[Array, Array]) -> Array:

@@ -5,10 +5,15 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jprob.core.centring import central_row
 from jprob.core.costs import Cost, cost_matrix
 from jprob.core.factorisations import eigh
 from jprob.core.medians import median_scale
+from jprob.core.status import Check, Status
 from jprob.core.units import divide, in_squared_unit, standardised
+
+# The covariance's rounding, as a share of the scale, past which its lesser components are noise.
+MAX_COVARIANCE_NOISE = 0.05
 
 
 class Variable(NamedTuple):
@@ -24,7 +29,19 @@ class Variable(NamedTuple):
 
     def scaled_points(self) -> Array:
         """For the default cost: points whose squared distances are those costs."""
-        return divide(self.points, jnp.sqrt(self.width))
+        # Traced data is not centred yet, and its offset would swamp the derivatives.
+        return divide(self.points - central_row(self.points)[None, :], jnp.sqrt(self.width))
+
+    def component_check(self, epsilon: Array) -> Check:
+        """After a projection: the first principal component has not rounded away the others."""
+        variances = jnp.var(self.scaled_points(), axis=0) * epsilon
+        noise = jnp.finfo(variances.dtype).eps * jnp.sum(variances)
+        message = (
+            "one direction is so long, as beside a far outlier, that the other principal "
+            "components are lost in its rounding. Drop the outlier, or set jax_enable_x64."
+        )
+        failed = (len(variances) > 1) & (noise > MAX_COVARIANCE_NOISE)
+        return Check(failed, Status.LOW_PRECISION, message)
 
 
 def as_variable(

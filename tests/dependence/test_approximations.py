@@ -59,6 +59,27 @@ def test_nystrom_refuses_the_atom_between_two_outliers_whose_sum_underflows(rng)
         by_nystrom(x, y)
 
 
+@pytest.mark.parametrize(
+    ("compute", "distance", "tolerance"),
+    [(jprob.etic, 15, 1e-3), (by_quadrature, 15, 1e-2), (by_nystrom, 6, 1e-2)],
+    ids=["dense", "nodes", "nystrom"],
+)
+def test_rare_values_a_few_widths_out_are_not_too_light_to_notice(compute, distance, tolerance):
+    """The atom that joins them has less mass than `tol`, and much of the value."""
+    x, y = np.zeros((N, 2)), np.zeros(N)
+    x[:3, 0] = y[3:6] = 1
+    # Every third row has the same law.
+    want = explicit_etic(*(scaled_squares(z[::3]) for z in (x, y)), 1 / distance)
+    np.testing.assert_allclose(compute(x, y, epsilon=1 / distance), want, rtol=tolerance)
+
+
+def test_an_approximation_lost_in_rounding_at_a_huge_epsilon_is_refused(rng):
+    x, y = sample(rng)
+    for approximate in (by_quadrature, by_nystrom):
+        with pytest.raises(jprob.NumericalError, match="Lower epsilon"):
+            approximate(x, y, epsilon=1e5)
+
+
 def test_features_meet_the_tolerance_that_they_claim_and_refuse_an_outlier(rng):
     x, y = sample(rng)
     np.testing.assert_allclose(by_features(x, y, rtol=0.2), jprob.etic(x, y), rtol=0.2)
@@ -92,7 +113,9 @@ def test_auto_leaves_dense_past_the_budget_and_principal_components_come_first(r
     with jprob.memory_budget(150_000):
         with pytest.raises(ValueError, match="quadrature"):
             jprob.etic(wide, y, method="dense")
-        value = jprob.etic(wide, y, n_components=1)
+        value = jprob.etic(wide, y, n_components=2)
+        with pytest.raises(jprob.NumericalError, match="other principal components are lost"):
+            jprob.etic(np.vstack([wide[1:], np.full(5, 1e6)]), y, n_components=2)
     np.testing.assert_allclose(
         value, explicit_etic(scaled_squares(x[:, 0]), scaled_squares(y)), rtol=1e-2
     )

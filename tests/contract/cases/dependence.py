@@ -43,6 +43,17 @@ CASES = [
         samples=(0, 1),
     ),
     Case(
+        "etic/nystrom",
+        lambda x, y, epsilon: jprob.etic(x, y, epsilon=epsilon, method="nystrom"),
+        # In the plane every point is a pivot, so that the derivatives are exact.
+        lambda rng: (*rng.normal(size=(2, 7, 2)), rng.uniform(0.5, 1)),
+        order=1,
+        invariances=SHIFTS | ORDER | UNITS,
+        holds=NOT_NEGATIVE,
+        may_refuse=("heavy tails",),
+        samples=(0, 1),
+    ),
+    Case(
         "hsic",
         lambda x, y, scale: jprob.hsic(x, y, y_scale=scale),
         lambda rng: (*pairs(rng), rng.uniform(0.5, 1)),
