@@ -94,9 +94,10 @@ class Verdict:
         """Raise the failure, if there is one and it can be read now."""
         if isinstance(self.report, jax.core.Tracer):
             return
-        position, *values = np.asarray(self.report).view(self._float_type).tolist()
-        if position == 0:
+        report = np.asarray(self.report)
+        if not report[0]:
             return
+        position, *values = report.view(self._float_type).tolist()
         status, message, n_details, labels = self.checks[int(position) - 1]
         if not is_fatal(status, strict=strict):
             return

@@ -14,6 +14,8 @@ from jprob.core.status import Check, Status
 # Well above the rounding of a marginal, and enough for three or seven digits of a gradient.
 DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-9}
 DEFAULT_MAX_ITER = 20_000
+# The count of iterations is an int32, and passes the limit by one.
+LARGEST_MAX_ITER = 2**31 - 2
 # Near a permutation, at small epsilon, an error falls only as 1/iterations. A default tolerance
 # below this one gives way to it after so many.
 SLOW_TOL = 1e-6
@@ -50,7 +52,8 @@ def as_stopping(
     default_tol: dict[str, float] = DEFAULT_TOL,
 ) -> Stopping:
     """Intake for both. Neither is compiled in, so a new value never recompiles."""
-    slow_tol = float_type().type(SLOW_TOL if tol is None else 0)
-    tol = default_tol[float_type().name] if tol is None else tol
-    limit = np.int32(min(as_count("max_iter", max_iter), np.iinfo(np.int32).max - 1))
+    dtype = float_type()
+    slow_tol = np.array(SLOW_TOL if tol is None else 0, dtype)
+    tol = default_tol[f"float{8 * dtype.itemsize}"] if tol is None else tol
+    limit = np.array(min(as_count("max_iter", max_iter), LARGEST_MAX_ITER), np.int32)
     return Stopping(as_scalar("tol", tol), limit, slow_tol)  # type: ignore[arg-type]
