@@ -16,7 +16,7 @@ from benchmarks.timing import time_once, time_warm
 from jprob.core.kernel import Kernel
 
 SECONDS, CALLS = 0.04, 3
-LANES = 32
+SMALL_LANES, LARGE_LANES = 32, 4
 # A peer's call that takes longer is timed once.
 LONG_SECONDS = 0.15
 # A peer's setting is dropped if its second call takes this many times the best one's.
@@ -70,9 +70,10 @@ def vmap(case: Case, size: Size) -> float | None:
     """The time per lane of ``jit(vmap)``, over different data sets."""
     if case.on_host:
         return None
-    lanes = [arguments(case, size, seed) for seed in range(LANES)]
+    n_lanes = SMALL_LANES if size == case.small else LARGE_LANES
+    lanes = [arguments(case, size, seed) for seed in range(n_lanes)]
     args = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *lanes))
-    return _warm(case, compiled(jax.vmap(case.call), args), *args) / LANES
+    return _warm(case, compiled(jax.vmap(case.call), args), *args) / n_lanes
 
 
 def grad(case: Case, size: Size) -> float | None:

@@ -28,8 +28,6 @@ SETTINGS = {"get_memory_budget", "set_memory_budget", "memory_budget"}
 SIZES = ["small", "large"]
 # In the order of measuring: the first call needs empty caches, and a peer leaves threads spinning.
 COLUMNS = ["first", "eager", "overhead", "vmap", "grad", "peer"]
-# Each cell compiles for seconds, so these are measured at the size where they matter.
-ONLY_AT = {"first": "small", "overhead": "small", "vmap": "small", "grad": "large"}
 
 # The measured columns of each row, under "name/size".
 Rows = dict[str, dict[str, Any]]
@@ -58,7 +56,7 @@ def load(path: Path) -> Rows:
 def update(path: Path, case: Case, size: str, columns: Collection[str]) -> None:
     """Measure these columns of one row, and save each at once."""
     for column in filter(columns.__contains__, COLUMNS):
-        if ONLY_AT.get(column, size) != size:
+        if column == "overhead" and size == "large":  # That would be the copy of the data.
             continue
         if "," in case.name and column in ("vmap", "grad"):  # A variant is there for its peer.
             continue
