@@ -5,28 +5,16 @@ The first run downloads the encoder, 90 MB. Run as ``python -m examples.text_fro
 """
 
 import argparse
-import re
 from pydoc_data.topics import topics
 
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from transformers import AutoModel, AutoTokenizer
 
 import jprob
+from experiments.sentences import ENCODER, encode, reference_sentences
 
-BATCH_SIZE = 64
 DATA_MODEL = " ".join((topics["types"] + topics["specialnames"]).split())
-
-
-def reference_sentences() -> list[str]:
-    """Distinct sentences of prose, in a fixed order."""
-    text = " ".join(" ".join(topics.values()).split())
-    sentences = re.split(r"(?<=\.) (?=[A-Z])", text)
-    prose = (s for s in sentences if not re.search(r"[=|>]|--|\*\*", s))
-    return sorted({sentence for sentence in prose if 6 <= len(sentence.split()) <= 40})
 
 
 def garbled(sentence: str, rng: np.random.Generator) -> str:
@@ -34,26 +22,9 @@ def garbled(sentence: str, rng: np.random.Generator) -> str:
     return " ".join("".join(rng.permutation(list(word))) for word in sentence.split())
 
 
-def encode(corpora: dict[str, list[str]], name: str) -> dict[str, NDArray[np.float32]]:
-    """Each sentence's mean token embedding."""
-    tokenizer, encoder = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
-
-    @torch.inference_mode()
-    def embed(batch: list[str]) -> NDArray[np.float32]:
-        tokens = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
-        mask = tokens["attention_mask"][..., None]
-        return ((encoder(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)).numpy()
-
-    # Batches of similar length waste little on padding.
-    texts = sorted(set().union(*corpora.values()), key=lambda text: (len(text), text))
-    rows = np.vstack([embed(texts[i : i + BATCH_SIZE]) for i in range(0, len(texts), BATCH_SIZE)])
-    features = dict(zip(texts, rows, strict=True))
-    return {label: np.array([features[s] for s in corpus]) for label, corpus in corpora.items()}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--encoder", default=ENCODER)
     parser.add_argument("--figure", help="save the frontiers to this file")
     args = parser.parse_args()
 

@@ -7,47 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import optimize, special
 
 import jprob
 from benchmarks.timing import print_header, print_row
+from experiments.wrong_models import FAMILIES, draw, target
 
-FAMILIES = ("squared_error", "logistic", "poisson")
 SIZES = {f"{n}, {d}": (n, d) for n, d in [(100, 5), (500, 5), (200, 20), (1000, 20)]}
 SETS = ("calibrated", "conservative", "wald")
 TESTS = ("Wald", "likelihood ratio", "score")
 # Power is the mean over nulls that are this much over √n above and below the truth.
 SHIFT = 5.0
-
-
-def true_logit(x1: Any, x2: Any) -> Any:
-    return x1 - 0.5 * x2 + 0.7 * (x1**2 - 1)
-
-
-def draw(key: Array, family: str, n: int, d: int) -> tuple[Array, Array]:
-    """Noise that grows with a predictor, a logit that is not linear, or overdispersed counts."""
-    x_key, noise_key = jax.random.split(key)
-    x = jax.random.normal(x_key, (n, d)).at[:, 0].set(1)
-    x1, x2 = x[:, 1], x[:, 2]
-    eta = 0.5 + 0.5 * x1 - 0.3 * x2
-    if family == "squared_error":
-        return x, eta + jnp.sqrt(0.25 + x1**2) * jax.random.normal(noise_key, (n,))
-    if family == "logistic":
-        return x, jax.random.logistic(noise_key, (n,)) < true_logit(x1, x2)
-    # A geometric count has mean m and variance m + m².
-    return x, jax.random.geometric(noise_key, jax.nn.sigmoid(-eta)) - 1
-
-
-def target(family: str, d: int) -> np.ndarray:
-    """The minimiser of the expected loss; for the logistic model, by quadrature."""
-    leading = np.array([0.5, 0.5, -0.3])
-    if family == "logistic":
-        nodes, weights = np.polynomial.hermite_e.hermegauss(80)
-        x1, x2 = (axis.ravel() for axis in np.meshgrid(nodes, nodes))
-        x, mass = np.column_stack([np.ones_like(x1), x1, x2]), np.outer(weights, weights).ravel()
-        p = special.expit(true_logit(x1, x2))
-        leading = optimize.root(lambda t: mass * (special.expit(x @ t) - p) @ x, np.zeros(3)).x
-    return np.pad(leading, (0, d - 3))
 
 
 def covers(key: Array, family: str, size: tuple[int, int]) -> dict[str, Array]:
@@ -78,14 +47,15 @@ def rejects(key: Array, family: str, size: tuple[int, int]) -> dict[str, Array]:
 
 def report(title: str, study: Any, sizes: list[str], n_replicates: int) -> None:
     """Print percentages of all replicates, so a failed fit counts as a set that missed."""
-    grid = {"family": FAMILIES, "size": {label: SIZES[label] for label in sizes}}
+    families = list(FAMILIES)
+    grid = {"family": families, "size": {label: SIZES[label] for label in sizes}}
     values = jprob.sweep(
         jax.random.key(0), study, grid, n_replicates=n_replicates, static=("family", "size")
     ).values
     print_header(f"{title}, {n_replicates} replicates", ["loss", "n, d", *values])
-    for i, j in np.ndindex(len(FAMILIES), len(sizes)):
+    for i, j in np.ndindex(len(families), len(sizes)):
         print_row(
-            FAMILIES[i], sizes[j], *(f"{100 * np.mean(v[i, j]):.1f}" for v in values.values())
+            families[i], sizes[j], *(f"{100 * np.mean(v[i, j]):.1f}" for v in values.values())
         )
 
 

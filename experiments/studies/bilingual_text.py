@@ -19,6 +19,7 @@ import jprob
 from experiments.figures import panels
 from experiments.run import Report, Run
 from experiments.saved import saved_arrays
+from experiments.sentences import encode
 
 EXTRA = "text"
 ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -33,8 +34,6 @@ MIN_WORDS = 3
 def features() -> dict[str, NDArray]:
     """The embeddings of each distinct message and of its translation, and its catalogue."""
     import polib
-
-    from examples.text_frontiers import encode
 
     paths = sorted(Path(str(files("django"))).glob("**/locale/fr/LC_MESSAGES/*.po"))
     messages = {

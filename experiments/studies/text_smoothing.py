@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from experiments.run import Report, Run
 from experiments.saved import saved_arrays
+from experiments.sentences import ENCODER, encode, reference_sentences
 from experiments.smoothing import smoothing_on_features
 
 EXTRA = "text"
 GENERATOR = "openai-community/gpt2"
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 # Every text has the same number of tokens, so that length gives nothing away.
 PROMPT_TOKENS, TEXT_TOKENS = 5, 20
 BATCH_SIZE = 128
@@ -22,8 +22,6 @@ BATCH_SIZE = 128
 def features(n_continuations: int) -> dict[str, NDArray]:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    from examples.text_frontiers import encode, reference_sentences
 
     tokenizer = AutoTokenizer.from_pretrained(GENERATOR)
     generator = AutoModelForCausalLM.from_pretrained(GENERATOR)
