@@ -1,20 +1,16 @@
 """Pool samples into one array for clustering: unit rows if asked, then principal components."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jprob.core import checks
 from jprob.core.centring import central_row
 from jprob.core.factorisations import eigh
-from jprob.core.intake import ArrayLike, as_clouds, as_numbers, float_type
 from jprob.core.kernel import kernel
-from jprob.core.labels import refuse_reordered_columns
 from jprob.core.memory import require_fit
 from jprob.core.status import Check, Status
 from jprob.frontiers.rows import map_rows, sum_rows
@@ -36,34 +32,6 @@ class Features(NamedTuple):
     # Principal axes as columns, largest first and zero from `rank` on; None without PCA.
     axes: Array | None
     rank: Array
-
-
-def as_models(y: ArrayLike) -> tuple[dict[str, ArrayLike], tuple[str, ...] | None]:
-    """The models' samples by their names in errors, and their labels if ``y`` is a collection."""
-    if isinstance(y, Mapping):
-        models = {f"y[{label!r}]": sample for label, sample in y.items()}
-        labels = tuple(map(str, y))
-    elif _holds_matrices(y):
-        models = {f"y[{position}]": sample for position, sample in enumerate(y)}
-        labels = tuple(f"model {position}" for position in range(len(y)))
-    else:
-        return {"y": y}, None
-    if not models:
-        raise ValueError("y is empty: it holds no model's sample.")
-    return models, labels
-
-
-def as_samples(samples: dict[str, ArrayLike], *, normalize: bool) -> list[Array]:
-    """Float matrices with equal numbers of columns and at least two rows."""
-    refuse_reordered_columns(samples)
-    arrays = {name: as_numbers(name, sample) for name, sample in samples.items()}
-    # The kernel centres too, so large arrays are copied here only if rounding would lose digits.
-    rounded = any(array.dtype != float_type() for array in arrays.values())
-    clouds, _ = as_clouds(arrays, centre=rounded and not normalize)
-    for name, cloud in zip(samples, clouds, strict=True):
-        if len(cloud) < 2:
-            raise ValueError(f"{name} must have at least 2 rows, got shape {cloud.shape}.")
-    return clouds
 
 
 @kernel("compare_samples", static=("names", "normalize", "max_rank"))
@@ -102,12 +70,6 @@ def columns_to_keep(features: Features) -> int | None:
     rank = int(features.rank)
     step = max(MIN_RANK_STEP, 2 ** (rank.bit_length() - 4))
     return step * math.ceil(rank / step)
-
-
-def _holds_matrices(y: ArrayLike) -> bool:
-    if isinstance(y, list | tuple):
-        return len(y) > 0 and np.ndim(y[0]) == 2
-    return getattr(y, "ndim", None) == 3
 
 
 def _safe_unit(samples: list[Array], origin: Array) -> Array:

@@ -8,7 +8,8 @@ from jax import Array
 from jprob.core.intake import ArrayLike, as_optional_scalar, as_scalar
 from jprob.core.options import as_count, as_key
 from jprob.frontiers.comparison import Plan, SampleComparison, binned_comparison
-from jprob.frontiers.features import as_models, as_samples, columns_to_keep, pooled_features
+from jprob.frontiers.features import columns_to_keep, pooled_features
+from jprob.frontiers.intake import as_models, as_n_bins, as_samples, default_n_bins
 from jprob.frontiers.smoothing import as_smoother
 
 # Lloyd's iteration stops when moving the centres lowers the inertia by less than this share.
@@ -104,19 +105,6 @@ def mauve_from_features(
     """
     options = dict(locals(), smoothing="empirical", normalize=True)
     return _compare("mauve_from_features", lambda n: max(2, round(n / 10)), **options)
-
-
-def default_n_bins(n: int) -> int:
-    """5 n^⅓, which balances the errors of binning and of counting; at most n."""
-    return min(n, round(5 * n ** (1 / 3)))
-
-
-def as_n_bins(n_bins: int | None, sizes: tuple[int, ...], default: Callable[[int], int]) -> int:
-    """The number of bins for samples of these sizes."""
-    n_bins = default(min(sizes)) if n_bins is None else as_count("n_bins", n_bins, minimum=2)
-    if n_bins > sum(sizes):
-        raise ValueError(f"n_bins={n_bins} is more than the {sum(sizes)} rows of the samples.")
-    return n_bins
 
 
 def _compare(name: str, default_bins: Callable[[int], int], **given: Any) -> SampleComparison:

@@ -9,18 +9,21 @@ from jax import Array
 from jprob.core import checks
 from jprob.core.blocks import sum_blocks
 from jprob.core.centring import central_row
+from jprob.core.control import only_if
+from jprob.core.distances import squared_distances
 from jprob.core.intake import ArrayLike, as_optional_scalar, as_scalar
 from jprob.core.kernel import kernel
 from jprob.core.options import as_count, as_key
 from jprob.core.status import Check, Status
-from jprob.frontiers.features import as_samples
 from jprob.frontiers.frontier import integral
+from jprob.frontiers.intake import as_n_bins, as_samples, default_n_bins
 from jprob.frontiers.rows import rows_per_block
-from jprob.frontiers.samples import as_n_bins, default_n_bins
 from jprob.frontiers.smoothing import added_count_check, as_added_count, smoothed
 
 # The default scale is the median over this many random pairs, which is good to about 10%.
 SCALE_PAIRS = 256
+# Rounding may change a share by this fraction before a slower formula is used.
+MAX_LOGIT_ERROR = 1e-3
 
 
 class _Totals(NamedTuple):
@@ -106,16 +109,18 @@ def _soft_frontier_integral(
 
     points = jnp.concatenate([x, y]) - central_row(x)
     length = _median_length(x[pairs[0]] - x[pairs[1]], points) if scale is None else jnp.sqrt(scale)
-    # Two divisions, since the slope of one by a tiny or huge length would leave the float range.
-    unit = jax.lax.stop_gradient(length)
-    points = points / unit / (length / unit * jnp.sqrt(epsilon))
+    # The width's derivative enters through the logits. Through the points it would be a small
+    # difference of their large coordinates, and overflow at a tiny or huge length.
+    unit, softness = jax.lax.stop_gradient((length, epsilon))
+    points = points / unit / jnp.sqrt(softness)
+    sharpness = 1 / ((length / unit) ** 2 * (epsilon / softness))
 
     centres = points[jax.lax.top_k(draws[:n_rows], n_bins)[1]]
     for _ in range(n_steps):
-        totals = _soft_totals(points, centres)
+        totals = _soft_totals(points, centres, sharpness)
         # The old centre counts as one row, so that a bin that nobody chooses stays in place.
         centres = (totals.rows + centres) / (totals.shares[:, None] + 1)
-    of_x, of_y = (_soft_totals(sample, centres) for sample in jnp.split(points, [len(x)]))
+    of_x, of_y = (_soft_totals(z, centres, sharpness) for z in jnp.split(points, [len(x)]))
     p, q = (smoothed(totals.shares, "add", added) for totals in (of_x, of_y))
     value = integral(p, q)
     if unbiased:
@@ -125,13 +130,30 @@ def _soft_frontier_integral(
     return value, [*valid, added_count_check(added), overflow]
 
 
-def _soft_totals(points: Array, centres: Array) -> _Totals:
+def _soft_totals(points: Array, centres: Array, sharpness: Array) -> _Totals:
     def totals(rows: Array, present: Array) -> _Totals:
-        shares = jax.nn.softmax(2 * rows @ centres.T - jnp.sum(centres**2, axis=1), axis=1)
+        shares = jax.nn.softmax(sharpness * _logits(rows, centres), axis=1)
         shares = jnp.where(present[:, None], shares, 0)
         return _Totals(shares.T @ rows, jnp.sum(shares, axis=0), jnp.sum(shares**2, axis=0))
 
     return sum_blocks(totals, points, rows_per_block(len(points), max(centres.shape)))
+
+
+def _logits(rows: Array, centres: Array) -> Array:
+    """Minus the squared distances to the centres, up to a constant in each row."""
+    norms = jnp.sum(centres**2, axis=1)
+    logits = 2 * rows @ centres.T - norms
+    rough, rows, centres = jax.lax.stop_gradient((logits, rows, centres))
+
+    # Groups far from the origin are blurred by that product, so each row moves to a near centre.
+    def from_near_centres(rough: Array) -> Array:
+        near = jnp.argmax(rough, axis=1)
+        products = (rows - centres[near]) @ centres.T
+        products -= jnp.take_along_axis(products, near[:, None], axis=1)
+        return 2 * products - squared_distances(centres)[near]
+
+    blurred = jnp.finfo(rows.dtype).eps * jnp.max(jax.lax.stop_gradient(norms)) > MAX_LOGIT_ERROR
+    return only_if(blurred, from_near_centres, rough) + (logits - rough)
 
 
 def _variances(totals: _Totals, n: int, added: Array) -> Array:

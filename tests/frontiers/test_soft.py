@@ -59,6 +59,16 @@ def test_an_outlier_cannot_hide_a_gap(pair, with_gradients):
         )
 
 
+def test_a_far_group_is_binned_as_if_it_were_near(pair, with_gradients):
+    x, y = np.round(64 * pair[0]) / 64, np.round(64 * pair[1] + 64) / 64
+    group = np.arange(len(x))[:, None] % 8 == 0
+    (value, gradients), (want, slopes) = (
+        with_gradients(x + gap * group, y + gap * group) for gap in (4096, 32)
+    )
+    assert value == pytest.approx(float(want), rel=1e-3)
+    np.testing.assert_allclose(gradients, slopes, atol=0.01 * np.abs(slopes).max())
+
+
 def test_repeated_rows_have_finite_gradients(pair, with_gradients):
     ones = np.ones_like(pair[0])
     cases = [(ones, ones), (pair[0], pair[0]), (ones, pair[1]), np.round(pair)]
