@@ -56,7 +56,7 @@ def plan_stopping(tol: ArrayLike | None = None, max_iter: int | None = None) -> 
 
 
 def solve_operator(
-    problem: Problem, mean_cost: Array, stopping: Stopping
+    problem: Problem, mean_cost: Array, stopping: Stopping, least_ridge: float = 0.0
 ) -> tuple[Operator, Solution, list[Check]]:
     """The plan of a transport problem as an operator, with the solver's output and checks."""
     solution = solve(problem, mean_cost, stopping)
@@ -65,7 +65,7 @@ def solve_operator(
     # With the column marginal that the plan really has, no singular value exceeds one.
     column_sums = p @ density
     q, centred = problem.b * column_sums, density / column_sums[None, :] - 1
-    identity = (1 + RIDGE_ULPS * jnp.finfo(p.dtype).eps) * jnp.eye(len(p))
+    identity = (1 + max(RIDGE_ULPS * float(jnp.finfo(p.dtype).eps), least_ridge)) * jnp.eye(len(p))
     round_trip = (centred * q[None, :]) @ centred.T * p[None, :]
     resolved = factorisations.solve(identity - round_trip, centred)
     failures = outputs.solver_checks(problem, solution, mean_cost, stopping)

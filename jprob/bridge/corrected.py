@@ -20,9 +20,12 @@ from jprob.transport import problem as transport
 # when the isolated points' terms pass this share of the variation of eta.
 MAX_MEAN_ISOLATION = 0.55
 MAX_DOUBTFUL_SHARE = 0.1
-# A point that the walk returns to more often than this has one partner in both bridges, as an
-# outlier does. It needs no correction, and its term, a ratio of vanishing numbers, is faded out.
-MAX_RETURNS = 50.0
+# A point that the walk returns to more often than this has nearly one partner in both bridges, as
+# an outlier does. Its term would overcorrect, and is faded out. Set against exact values at n = 16.
+MAX_RETURNS = 3.0
+# An isolated pair returns once over the ridge. A smaller one lets that magnify float32's rounding,
+# or swamp the other points' returns in float64.
+LEAST_RIDGE = 1e-4
 
 
 class CorrectedBridge(Result):
@@ -99,7 +102,7 @@ def corrected_bridge(matrices: Matrices, stopping: Stopping) -> tuple[CorrectedB
     reduced = cost - (row_least + column_least)
     weights = probabilities(None, n)
     problem = transport.Problem(transport.Costs(reduced), weights, weights, epsilon)
-    operator, solution, failures = solve_operator(problem, jnp.mean(reduced), stopping)
+    operator, solution, failures = solve_operator(problem, jnp.mean(reduced), stopping, LEAST_RIDGE)
     base = jnp.zeros(())
     if eta is None:
         eta = reduced - (solution.f[:, None] + solution.g[None, :])

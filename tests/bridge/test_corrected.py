@@ -35,6 +35,21 @@ def test_shifts_units_and_an_outlier():
     assert jprob.bridge_corrected(0 * X, 0 * Y, epsilon=1.0).value == pytest.approx(0, abs=1e-6)
 
 
+@pytest.mark.parametrize("gap", [2.5, 3, 3.5, 30])
+def test_a_pair_that_is_nearly_isolated_is_not_overcorrected(gap):
+    x = np.append(np.zeros(99), gap)
+    odds_of_parting = 99 * np.exp(-2 * gap**2)
+    want = 2 * gap**2 / 100 * odds_of_parting / (1 + odds_of_parting)
+    # The unfaded term is about as large as the cost of moving that point.
+    assert abs(jprob.bridge_corrected(x, x, epsilon=1.0).value - want) < 0.1 * gap**2 / 100
+
+
+def test_an_isolated_pair_is_accepted_in_float64_too(float64):
+    x, y, rest = two_atoms(39, 16, 22, 1.0)
+    far = jprob.bridge_corrected(np.append(x, 30), np.append(y, 30), epsilon=1.0)
+    assert far.value == pytest.approx(39 * rest / 40, rel=1e-3)
+
+
 @pytest.mark.parametrize("epsilon", [0.01, 1e-3])
 def test_a_small_epsilon_is_refused(epsilon):
     with pytest.raises(jprob.NumericalError, match=r"too small.*Gibbs") as error:
