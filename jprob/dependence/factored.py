@@ -3,12 +3,15 @@
 The factors are random features or those of a pivoted Cholesky factorisation.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.blocks import sum_blocks
+from jprob.core.fixed_point import FixedPoint
 from jprob.core.intake import probabilities
 from jprob.core.memory import block_rows
 from jprob.core.sorting import sorted_values
@@ -27,6 +30,8 @@ PRODUCT_ROWS = 256
 LEAST_SUM = 1e-4
 # The share of the value that outliers may leave unresolved.
 SOLVER_ERROR = 3e-3
+# Factors that describe the kernels need far fewer iterations than this.
+ROUND_ITER = 200
 
 
 class Side(NamedTuple):
@@ -65,12 +70,10 @@ def solve(x: Side, y: Side, stopping: Stopping, order: Array | None = None) -> S
     joint = low_rank.solve_own((x.factor, y.factor), tighter(stopping), x_f + y_f)
     size = low_rank.own_terms(x_f, y_f, joint.f)
     stakes = jnp.where(x.detached | y.detached, x.remoteness + y.remoteness, 0)
-    found = tensor.iterate(
+    found = _iterate(
         lambda log_u: _sums(left, right, log_u, (x.remoteness, y.remoteness)),
-        jnp.zeros_like(x_f),
         stopping,
         Outliers(stakes, SOLVER_ERROR * size),
-        bound=MAX_LOG_SCALING,
     )
     # To first order, the part of a kernel's diagonal that its factor lacks adds this much to D.
     diagonals = sum(
@@ -90,6 +93,27 @@ def slope(solved: Solved, x: Array, y: Array) -> Array:
     cross = -_sums(left, right, solved.log_u, (0 * x_f, 0 * y_f)).log_mean
     owns = sum(jnp.sum(jnp.mean(scaled, axis=0) ** 2) for scaled in (left, right))
     return cross + owns + low_rank.own_terms_slope(x, y, *solved.potentials)
+
+
+def _iterate(sums: Callable[[Array], Sums], stopping: Stopping, outliers: Outliers) -> FixedPoint:
+    """Atoms at the floor make the dual jump, so a solve that has them gets only one round."""
+
+    def one_round(last: FixedPoint) -> FixedPoint:
+        limits = stopping._replace(
+            max_iter=jnp.minimum(stopping.max_iter - last.n_iter, ROUND_ITER)
+        )
+        found = tensor.iterate(sums, last.point, limits, outliers, MAX_LOG_SCALING)
+        return found._replace(n_iter=last.n_iter + found.n_iter)
+
+    def goes_on(last: FixedPoint) -> Array:
+        cut_short = (last.n_iter % ROUND_ITER == 0) & (last.n_iter < stopping.max_iter)
+        hopeful = (last.step.error > stopping.tol) & (last.step.extra.unresolved == 0)
+        return (last.n_iter == 0) | (
+            cut_short & hopeful & (abs(last.point).max() < MAX_LOG_SCALING)
+        )
+
+    shapes = jax.eval_shape(lambda: tensor.iterate(sums, outliers.stakes, stopping))
+    return jax.lax.while_loop(goes_on, one_round, jax.tree.map(jnp.zeros_like, shapes))
 
 
 def _sums(left: Array, right: Array, log_u: Array, remoteness: tuple[Array, Array]) -> Sums:

@@ -22,7 +22,7 @@ def by_nystrom(x, y, **options):
 
 
 def by_features(x, y, **options):
-    return jprob.etic(x, y, method="features", max_rank=2048, **options)
+    return jprob.etic(x, y, method="features", max_rank=1024, **options)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +71,11 @@ def test_rare_values_a_few_widths_out_are_not_too_light_to_notice(compute, dista
     # Every third row has the same law.
     want = explicit_etic(*(scaled_squares(z[::3]) for z in (x, y)), 1 / distance)
     np.testing.assert_allclose(compute(x, y, epsilon=1 / distance), want, rtol=tolerance)
+
+
+def test_nystrom_gives_up_soon_where_its_factors_cannot_reach_some_atoms(rng):
+    with pytest.raises(jprob.NumericalError, match="after 200 iterations"):
+        by_nystrom(*sample(rng), epsilon=0.15, rtol=100)
 
 
 def test_an_approximation_lost_in_rounding_at_a_huge_epsilon_is_refused(rng):
