@@ -17,7 +17,20 @@ KEY = jax.random.key(0)
 LOSS = jprob.losses.squared_error
 NOISES = ("Gaussian", "heteroscedastic", "t3", "variance jumps")
 # The level is the same at any multiple of 20, less one; power grows a little with more.
-FEW = 99
+FEW, FEWEST = 99, 19
+# The AR and MA coefficients, and whether every direction has them or only one.
+PROCESSES = {
+    "independent": (0, 0, 1),
+    "AR 0.2": (0.2, 0, 1),
+    "AR 0.4": (0.4, 0, 1),
+    "AR 0.8": (0.8, 0, 1),
+    "AR -0.6": (-0.6, 0, 1),
+    "MA 0.8": (0, 0.8, 1),
+    "ARMA 0.7, -0.3": (0.7, -0.3, 1),
+    "AR 0.4 in one direction": (0.4, 0, 0),
+    "AR 0.8 in one direction": (0.8, 0, 0),
+}
+BURN_IN = 50
 
 
 def regression(key: Array, n: int, d: int, noise: Array | int) -> tuple[Array, Array]:
@@ -70,7 +83,7 @@ def power() -> None:
         y += 0.4 * x[:, 1] * (jnp.arange(500) >= 250)
         test = functools.partial(jprob.change_test, key, LOSS, least_squares(x, y), (x, y))
         published = test(calibration="published", normalizer="information")
-        return {"default": test(), "published": published}
+        return {"default": test(), "block_size=1": test(block_size=1), "published": published}
 
     report("Power, n = 500, d = 10", trial, ("one slope +0.4 at the middle",), 300)
 
@@ -132,22 +145,66 @@ def nuisance() -> None:
     report("Alarms when this changes at row 300 of 1000", trial, tuple(settings), 1000)
 
 
-def blocks() -> None:
-    def trial(key: Array, setting: Array) -> dict[str, Any]:
+def dependent_rows(key: Array, n: int, d: int, setting: Array) -> Array:
+    """Rows of the process at that position of PROCESSES, in columns that mix its directions."""
+    memory, echo, everywhere = jnp.array(list(PROCESSES.values()))[setting]
+    dependent = jnp.maximum(jnp.arange(d) == 0, everywhere)
+    shocks = jax.random.normal(key, (n + BURN_IN, d))
+    shocks = shocks[1:] + echo * dependent * shocks[:-1]
+
+    def step(last: Array, shock: Array) -> tuple[Array, Array]:
+        return (memory * dependent * last + shock,) * 2
+
+    return jax.lax.scan(step, jnp.zeros(d), shocks)[1][-n:] @ (jnp.eye(d) - 1 / (d + 1))
+
+
+def mean_loss(mean: Array, row: Array) -> Array:
+    return jnp.sum((row - mean) ** 2)
+
+
+def dependence() -> None:
+    def trial(n: int, d: int, key: Array, setting: Array) -> dict[str, Any]:
         data_key, key = jax.random.split(key)
+        rows = dependent_rows(data_key, 3 * n, d, setting)
+        test = functools.partial(jprob.change_test_from_scores, key, rows[:n], n_resamples=FEWEST)
+        found = jprob.find_changes_from_scores(
+            key, rows[:n], n_resamples=FEWEST, resolution=n // 50
+        )
+        state = jprob.monitor_init(mean_loss, jnp.zeros(d), rows[:n], horizon=3 * n)
+        state, _ = jax.lax.scan(jprob.monitor_update, state, rows[n:])
+        return {
+            "default": test(),
+            "linear": test(statistic="linear"),
+            "block_size=1": test(block_size=1),
+            "find_changes": (found.n_changes > 0, found.status),
+            "monitor": (state.alarm, state.status),
+        }
 
-        def step(last: Array, shock: Array) -> tuple[Array, Array]:
-            return (0.4 * setting * last + shock,) * 2
-
-        series = jax.lax.scan(step, jnp.zeros(2), jax.random.normal(data_key, (1050, 2)))[1][50:]
-        test = functools.partial(jprob.change_test_from_scores, key, series, n_resamples=FEW)
-        return {"no blocks": test(), "auto": test(block_size="auto")}
-
-    settings = tuple(f"autocorrelation {rho}" for rho in (0, 0.4, 0.8))
-    report("False alarms on autocorrelated scores, n = 1000, d = 2", trial, settings, 500)
+    for n, d in [(100, 2), (1000, 5)]:
+        title = f"False alarms on dependent scores, n = {n}, d = {d}"
+        report(title, functools.partial(trial, n, d), tuple(PROCESSES), 1000)
 
 
-PARTS = {part.__name__: part for part in (level, online, nuisance, power, several, blocks)}
+def trends() -> None:
+    def trial(n: int, key: Array, setting: Array) -> dict[str, Any]:
+        data_key, key = jax.random.split(key)
+        t = jnp.arange(n) / n
+        means = jnp.stack(
+            [9 * (t >= 0.5), 20 * (4 * t // 1 % 2), 16 * t, 20 * jnp.sin(9 * t), 50 * (t >= 0.5)]
+        )
+        rows = dependent_rows(data_key, n, 2, list(PROCESSES).index("AR 0.8") * (setting == 4))
+        rows += means[setting][:, None] * jnp.array([2, -1]) / (3 * n**0.5)
+        test = functools.partial(jprob.change_test_from_scores, key, rows, n_resamples=FEW)
+        return {"default": test(), "block_size=1": test(block_size=1)}
+
+    settings = "a step", "three steps", "a straight drift", "a wave", "a step in AR 0.8"
+    for n in (100, 1000):
+        report(f"Power, n = {n}, d = 2", functools.partial(trial, n), settings, 500)
+
+
+PARTS = {
+    part.__name__: part for part in (level, online, nuisance, power, several, dependence, trends)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

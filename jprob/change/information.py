@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jprob.change.dependence import decorrelation
 from jprob.change.model import Model
 from jprob.change.signs import WORD, draw_words, signs_at
 from jprob.change.statistics import Scales, combined, screened_forms
@@ -81,14 +82,18 @@ class InformationPath:
             jnp.arange(len(sums)), sums
         )
 
-    def null_distribution(self, keys: Array, scales: Scales, block_size: int) -> Array:
+    def null_distribution(
+        self, keys: Array, scales: Scales, block_size: int, adapts: bool
+    ) -> Array:
         """The statistic under one draw of signs per key, constant within blocks."""
+        rows = jax.lax.stop_gradient(self.residuals)
+        rows += decorrelation(rows)[0] if adapts else 0
         n, first = len(self.residuals), self.splits.start - 1
         words = draw_words(keys, -(-n // (WORD * block_size)))
 
         def add(i: Array, sums: Array) -> Array:
             signs = signs_at(words[i // (WORD * block_size)], jnp.array([i // block_size]))
-            return sums + self.residuals[i][:, None] * signs
+            return sums + rows[i][:, None] * signs
 
         def advance(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             sums = add(i, state[0])

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.change.boundary import MAX_DIMENSION, MIN_LEVEL, boundary
+from jprob.change.dependence import Filter, can_adapt, find_dependence
 from jprob.change.model import Model
 from jprob.change.refitting import Refitter
 from jprob.change.scores import finite_scores, reduced
@@ -38,6 +39,7 @@ class _Frozen(NamedTuple):
     reduction: Reduction | None
     mean: Array
     inverse_deviation: Array
+    filter: Filter | None
     n_training: Array
     horizon: Array
 
@@ -48,6 +50,7 @@ class _Sums(NamedTuple):
     root: Array
     root_rounding: Array
     total: Array
+    recent: Array | None
     memory: Memory
 
 
@@ -91,6 +94,7 @@ def monitor_init(
     carry: PyTree = None,
     sketch: int | str | None = "auto",
     key: Array | None = None,
+    decorrelate: bool = True,
 ) -> MonitorState:
     r"""Freeze a model fitted on m training examples, to monitor what follows them.
 
@@ -100,7 +104,8 @@ def monitor_init(
     .. math:: \frac{m}{t} S^\top I^{-1} S > b\, \frac{N - m}{N}
 
     where b is a quantile of :math:`\sup \|W\|^2` for a Brownian motion W. This monitoring scheme is
-    of the kind of Chu, Stinchcombe and White (1996). Scores must not be autocorrelated.
+    of the kind of Chu, Stinchcombe and White (1996). If the training scores are autocorrelated, g
+    is the innovation of an autoregression that is fitted to them.
 
     Args:
         loss: ``loss(params, example)``, a scalar.
@@ -114,6 +119,7 @@ def monitor_init(
             ``loss(params, carry, example)`` then returns the next carry and the step's loss.
         sketch: As in :func:`change_test`, but at most 128 scores are used as they are.
         key: Draws the sketch; by default a fixed one.
+        decorrelate: ``False`` assumes uncorrelated scores.
 
     Example:
         >>> rng = np.random.default_rng(0)
@@ -135,7 +141,17 @@ def monitor_init(
         raise ValueError(f"level must be at least {MIN_LEVEL:g}, got {level:g}.")
     key = None if key is None else as_key(key)
     horizon_or_infinity = float(horizon or "inf")
-    return _init(key, model, data, carry, horizon_or_infinity, level=float(level), sketch=sketch)
+    adapts = bool(decorrelate) and can_adapt(m)
+    return _init(
+        key,
+        model,
+        data,
+        carry,
+        horizon_or_infinity,
+        level=float(level),
+        sketch=sketch,
+        adapts=adapts,
+    )
 
 
 def monitor_update(state: MonitorState, example: PyTree) -> tuple[MonitorState, MonitorReading]:
@@ -166,7 +182,7 @@ def monitor_update(state: MonitorState, example: PyTree) -> tuple[MonitorState, 
     return dataclasses.replace(new, frozen=state.frozen), reading
 
 
-@kernel("monitor_init", static=("level", "sketch"))
+@kernel("monitor_init", static=("level", "sketch", "adapts"))
 def _init(
     key: Array | None,
     model: Model,
@@ -176,6 +192,7 @@ def _init(
     *,
     level: float,
     sketch: int | None,
+    adapts: bool,
 ) -> tuple[MonitorState, list[Check]]:
     checks, memory = finite(data=data, params=model.params, carry=carry), None
     fitted = Refitter(model if carry is None else unrolled(model, carry), data).on_all_rows()
@@ -188,7 +205,12 @@ def _init(
     scores, reduction = reduced(jax.random.key(0) if key is None else key, *source, sketch)
     m, width = scores.shape
     mean, inverse = column_scales(scores, jnp.full(m, 1 / m))
-    whitened = whiten((scores - mean) * inverse, 1)
+    columns = (scores - mean) * inverse
+    whitened, filter_, recent = whiten(columns, 1), None, None
+    if adapts:
+        filter_, residuals = dependence = find_dependence(columns, whitened, max_steps=0)
+        whitened = whiten(columns + dependence.corrections(), 1)
+        recent = residuals[: -len(filter_.weights) : -1]
     boundaries = jnp.array([boundary(max(rank, 1), level) for rank in range(width + 1)], float)
     state = MonitorState(
         alarm=jnp.array(False),
@@ -196,9 +218,11 @@ def _init(
         statistic=jnp.zeros(()),
         threshold=boundaries[whitened.rank] * (1 - m / horizon),
         n_monitored=jnp.array(0, int),
-        sums=_Sums(whitened.transform.T, jnp.zeros((width, width)), jnp.zeros(width), memory),
+        sums=_Sums(
+            whitened.transform.T, jnp.zeros((width, width)), jnp.zeros(width), recent, memory
+        ),
         frozen=_Frozen(
-            model, reduction, mean, inverse, jnp.array(m, float), jnp.array(horizon, float)
+            model, reduction, mean, inverse, filter_, jnp.array(m, float), jnp.array(horizon, float)
         ),
         example_format=ExampleFormat.of(data),
     )
@@ -214,7 +238,10 @@ def _update(state: MonitorState, example: PyTree) -> tuple[MonitorState, list[Ch
     memory, score = next_score(frozen.model, sums.memory, example)
     if frozen.reduction is not None:
         score = frozen.reduction.apply(score, len(frozen.mean))
-    v = sums.root @ ((score - frozen.mean) * frozen.inverse_deviation)
+    recent, score = sums.recent, (score - frozen.mean) * frozen.inverse_deviation
+    if frozen.filter is not None and recent is not None:
+        recent, score = frozen.filter.step(recent, score)
+    v = sums.root @ score
     growth = jnp.sqrt(1 + v @ v)
     pull = v / growth / (growth + 1)
     # Compensated summation: late in a long stream each step is below the root's rounding.
@@ -229,7 +256,7 @@ def _update(state: MonitorState, example: PyTree) -> tuple[MonitorState, list[Ch
         alarm_time=jnp.where(alarm & ~state.alarm, count, state.alarm_time),
         statistic=statistic,
         n_monitored=count,
-        sums=_Sums(root, (root - sums.root) - step, total, memory),
+        sums=_Sums(root, (root - sums.root) - step, total, recent, memory),
         frozen=None,
     )
     ended = Check(

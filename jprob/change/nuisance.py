@@ -84,7 +84,7 @@ def change_test_with_nuisance(
         n_resamples=NUISANCE_RESAMPLES,
         max_changes=cap,
         resolution=-(-n // NUISANCE_WINDOWS),
-        block_size=options.get("block_size", 1),
+        block_size=options.get("block_size"),
     )
     statuses = [result.status, changes.status]
     if changes.locations.size:

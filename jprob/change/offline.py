@@ -11,6 +11,7 @@ from jax import Array
 
 from jprob.change import bootstrap
 from jprob.change.components import changed_components
+from jprob.change.dependence import can_adapt, find_dependence
 from jprob.change.information import InformationPath, scores_and_hessians
 from jprob.change.model import Model, as_watched_model
 from jprob.change.refitting import Refitter
@@ -19,7 +20,7 @@ from jprob.change.scores import as_block_size, as_score_matrix, compute_scores, 
 from jprob.change.signs import pvalue_and_threshold
 from jprob.change.sketching import as_sketch
 from jprob.change.statistics import combined, n_screened, scales_of, union_bound_pvalue
-from jprob.change.whitening import unsaturated, whiten
+from jprob.change.whitening import Whitened, unsaturated, whiten
 from jprob.core.intake import ArrayLike, as_array
 from jprob.core.kernel import kernel
 from jprob.core.options import as_choice, as_count, as_fraction, as_key
@@ -37,7 +38,17 @@ class _Plan(NamedTuple):
     level: float
     information: bool
     block_size: int
+    adapts: bool
     sketch: int | None
+
+
+class _Rows(NamedTuple):
+    """What the statistic sums, what its bootstrap flips, and the uncorrelated scores."""
+
+    observed: Whitened
+    flipped: Whitened
+    independent: Array
+    lags: Array
 
 
 def change_test(
@@ -52,7 +63,7 @@ def change_test(
     level: float = 0.05,
     watch: Any = None,
     sequential: bool = False,
-    block_size: int | str = 1,
+    block_size: int | str | None = None,
     sketch: int | str | None = "auto",
     calibration: str = "bootstrap",
     normalizer: str = "scores",
@@ -64,6 +75,9 @@ def change_test(
 
     .. math:: R(\tau, J) = S_\tau[J]^\top V_\tau[J, J]^{-1} S_\tau[J], \quad
         S_\tau = \sum_{i > \tau} g_i, \quad V_\tau = \frac{\tau (n - \tau)}{n^2} \sum_i g_i g_i^\top
+
+    Where the scores are autocorrelated, their long-run covariance takes the place of the last sum.
+    ``path`` and the linear statistic keep the formula, and only their bootstrap changes.
 
     Args:
         key: Draws the bootstrap's signs and the sketch.
@@ -80,7 +94,9 @@ def change_test(
             the flattened tree, or a pytree of booleans. The default is all.
         sequential: For models with memory. ``loss(params, data)`` then returns all n conditional
             negative log-likelihoods at once.
-        block_size: For autocorrelated scores, the rows that share a sign; "auto" is √n.
+        block_size: By default, autocorrelation that the scores show is allowed for by an
+            autoregression. A number gives that many rows one sign instead: 1 assumes uncorrelated
+            scores, as the published calibration does by default, and "auto" is √n.
         sketch: Test this many random sums of the scores. "auto" sketches when there are more
             than 512 scores or more than half as many as blocks; ``None`` never does.
         calibration: "bootstrap", or "published" for the conservative union bound.
@@ -113,7 +129,7 @@ def change_test_from_scores(
     trim: float = 0.1,
     n_resamples: int = 999,
     level: float = 0.05,
-    block_size: int | str = 1,
+    block_size: int | str | None = None,
     sketch: int | str | None = "auto",
     calibration: str = "bootstrap",
     information: ArrayLike | None = None,
@@ -162,11 +178,12 @@ def _plan(
     trim: float,
     n_resamples: int,
     level: float,
-    block_size: int | str,
+    block_size: int | str | None,
     sketch: int | str | None,
     calibration: str,
     information: bool,
 ) -> _Plan:
+    adapts = block_size is None and can_adapt(shape[0])
     (n, width), block_size = shape, as_block_size(block_size, shape[0])
     if not isinstance(trim, numbers.Real) or not 0 <= float(trim) <= 0.5:
         raise ValueError(f"trim must be an untraced number from 0 to 0.5, got {trim!r}.")
@@ -182,6 +199,7 @@ def _plan(
         as_fraction("level", level),
         information,
         block_size,
+        adapts and not published,
         None if information else as_sketch(sketch, width, n // block_size, WIDEST_UNSKETCHED),
     )
 
@@ -196,6 +214,9 @@ def _change_test(
     scores = compute_scores(sketch_key, model, data, plan.sketch)
     (n, width), splits = scores.columns.shape, plan.splits
     n_sizes = n_screened(plan.statistic, width)
+    white = whiten(scores.columns, plan.block_size)
+    rows = _Rows(white, white, scores.columns, jnp.zeros((), int))
+    rows = _allowing_for_dependence(rows, plan) if plan.adapts else rows
     if plan.information:
         gradients, hessians = (
             (data, hessians) if model is None else scores_and_hessians(model, data)
@@ -204,10 +225,10 @@ def _change_test(
         watched = np.arange(width) if model is None else model.watched.indices
         path = InformationPath(gradients, hessians, watched, splits)
         forms, rank, n_active = path.observed_forms(n_sizes), path.rank, path.n_active
-        checks = path.checks
+        checks, classical = path.checks, forms[0]
     else:
-        white = whiten(scores.columns, plan.block_size)
-        forms, rank = bootstrap.observed_forms(white, splits, n_sizes), white.rank
+        forms, rank = bootstrap.observed_forms(rows.observed, splits, n_sizes), rows.observed.rank
+        classical = bootstrap.observed_forms(white, splits, 0)[0]
         n_active = jnp.sum(jnp.diag(white.correlation) > 0)
         checks = [unsaturated(rank, -(-n // plan.block_size))]
     scales = scales_of(plan.statistic, width, len(splits), plan.level, rank, n_active)
@@ -220,11 +241,12 @@ def _change_test(
     else:
         keys = jax.random.split(sign_key, plan.n_resamples)
         if plan.information:
-            null = path.null_distribution(keys, scales, plan.block_size)
+            null = path.null_distribution(keys, scales, plan.block_size, plan.adapts)
         else:
-            null = bootstrap.null_distribution(keys, white, scales, splits, plan.block_size)
+            null = bootstrap.null_distribution(keys, rows.flipped, scales, splits, plan.block_size)
         pvalue, threshold = pvalue_and_threshold(values[best], null, plan.level)
     location = splits.start + best
+    scores = scores._replace(columns=rows.independent)
     components = changed_components(
         scores, jnp.array(0), location, jnp.array(n), plan.block_size, plan.level
     )
@@ -234,7 +256,8 @@ def _change_test(
         threshold=jnp.asarray(threshold, float),
         location=location,
         components=components & (values[best] > threshold),
-        path=forms[0],
+        lags=rows.lags,
+        path=classical,
         statistic_path=values,
         null_distribution=null,
         rank=rank,
@@ -242,3 +265,19 @@ def _change_test(
         sketch=plan.sketch,
     )
     return result, inputs + scores.checks + checks
+
+
+def _allowing_for_dependence(rows: _Rows, plan: _Plan) -> _Rows:
+    white, columns = rows.observed, rows.independent
+    dependence = find_dependence(columns, white)
+    independent = columns + dependence.corrections()
+    independent -= jnp.mean(independent, axis=0)
+    # Under negative correlation, short sums vary more than the long-run covariance says.
+    calming = dependence.filter.where_negative().corrections(dependence.residuals)
+    if plan.statistic == "linear":
+        observed, flipped = white, white.of(independent - calming / plan.splits.start)
+    else:
+        # Under positive correlation, the scores' own sums place a change more sharply.
+        flipped = whiten(independent, 1)
+        observed = flipped.of(columns + calming)
+    return _Rows(observed, flipped, independent, dependence.filter.lags)

@@ -15,6 +15,7 @@ class _ChangeEvidence(Result):
     statistic: Array
     pvalue: Array
     threshold: Array
+    lags: Array
     components: Array = dataclasses.field(repr=False)
     statistic_path: Array = dataclasses.field(repr=False)
     candidates: range = static_field(repr=False)
@@ -46,9 +47,10 @@ class ChangeTestResult(_ChangeEvidence):
         statistic: The largest value of ``statistic_path``.
         pvalue: Of the hypothesis that nothing changed.
         threshold: The test rejects at its ``level`` when the statistic is above this.
+        lags: The order of the autoregression that allowed for dependence; 0 if there was none.
         location: The number of rows before the most likely change, significant or not.
         components: A mask of the watched components that changed; none unless the test rejects.
-        path: R(τ, all) at each of ``splits``.
+        path: R(τ, all) at each of ``splits``, with no autoregression.
         statistic_path: The chosen statistic at each of ``splits``.
         null_distribution: The bootstrap's statistics, or ``None`` for the published thresholds.
         rank: The number of directions in which the scores vary.
@@ -76,6 +78,7 @@ class ChangesResult(_ChangeEvidence):
         statistic: The largest value of ``statistic_path``.
         pvalue: Of the hypothesis that there is no change at all.
         threshold: What the statistic has to exceed for a first change.
+        lags: The order of the autoregression that allowed for dependence; 0 if there was none.
         statistic_path: The best window's statistic at each of ``splits``, before any change is
             taken out.
         sketch: The width of the sketch, or ``None`` if none was used.

@@ -50,9 +50,10 @@ def as_score_matrix(scores: ArrayLike, *, centre: bool = True) -> tuple[Array, A
     return matrix, as_watched(None, jax.ShapeDtypeStruct(matrix.shape[1:], float), root="scores")
 
 
-def as_block_size(block_size: int | str, n: int) -> int:
-    """The given length, or the square root of n for "auto"."""
-    size = round(n**0.5) if block_size == "auto" else as_count("block_size", block_size)
+def as_block_size(block_size: int | str | None, n: int) -> int:
+    """The given length, the square root of n for "auto", or single rows for ``None``."""
+    named = {None: 1, "auto": round(n**0.5)}
+    size = named[block_size] if block_size in (None, "auto") else as_count("block_size", block_size)
     if n // size < 3:
         raise ValueError(f"at least 3 blocks are needed, got {n} rows and block_size={size}.")
     return size

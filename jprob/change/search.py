@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jprob.change.dependence import MAX_STEPS, decorrelation
 from jprob.change.signs import pvalue_and_threshold
 from jprob.change.whitening import block_sums, pseudo_inverse_root
 from jprob.change.windows import Cells, quiet, scan_windows, summarise
@@ -23,22 +24,28 @@ class Stream(NamedTuple):
     """What is searched.
 
     Attributes:
-        scores: ``(n, d)``, whitened, at the fit on all the rows.
+        scores: ``(n, d)``, at the fit on all the rows.
+        basis: Whitens their noise, and makes their squares sum to one.
         own_scores: With a model, maps two rows to the scores at the fit on those between them.
         cell_blocks: The blocks in a cell.
         block_size: The rows in a block.
+        adapts: Whether to look for serial dependence and allow for it.
     """
 
     scores: Array
+    basis: Array
     own_scores: Callable[[Array, Array], Array] | None
     cell_blocks: int
     block_size: int
+    adapts: bool
 
     def refitted(self, scores: Array, start: Array, stop: Array) -> tuple[Array, Array]:
         """The scores with one segment at its own fit, and whether that matters to a test."""
         assert self.own_scores is not None
         new = self.own_scores(start, stop)
-        moved, spread = (jnp.sum(_centred(a, start, stop) ** 2) for a in (new - scores, new))
+        moved, spread = (
+            jnp.sum(_centred(a @ self.basis, start, stop) ** 2) for a in (new - scores, new)
+        )
         matters = moved > SAME_SCORES * spread
         index = jnp.arange(len(scores))[:, None]
         return jnp.where(matters & (index >= start) & (index < stop), new, scores), matters
@@ -52,6 +59,14 @@ class FirstTest(NamedTuple):
     threshold: Array
 
 
+class Summary(NamedTuple):
+    """What makes the scores uncorrelated, its order, and the cells of the corrected scores."""
+
+    corrections: Array
+    lags: Array
+    cells: Cells
+
+
 class Found(NamedTuple):
     """The search's state. ``changes`` is sorted and padded with n."""
 
@@ -62,7 +77,8 @@ class Found(NamedTuple):
     searching: Array
     overflowed: Array
     scores: Array
-    cells: Cells
+    summary: Summary
+    stale: Array
 
 
 def search(keys: Array, stream: Stream, level: float, max_changes: int) -> Found:
@@ -70,7 +86,13 @@ def search(keys: Array, stream: Stream, level: float, max_changes: int) -> Found
     n, block_size = len(stream.scores), stream.block_size
 
     def cells_of(scores: Array, keys: Array) -> Cells:
-        return summarise(keys, scores, stream.cell_blocks, block_size)
+        return summarise(keys, scores @ stream.basis, stream.cell_blocks, block_size)
+
+    def summary_of(scores: Array) -> Summary:
+        corrections, lags = jnp.zeros_like(scores), jnp.zeros((), int)
+        if stream.adapts:
+            corrections, lags = decorrelation(scores, MAX_STEPS + max_changes)
+        return Summary(corrections, lags, cells_of(scores + corrections, keys))
 
     def refit_around(row: Array, state: Found) -> Found:
         bounds = jnp.pad(state.changes, 1, constant_values=(0, n))
@@ -82,11 +104,14 @@ def search(keys: Array, stream: Stream, level: float, max_changes: int) -> Found
 
         last = first + 2 * state.searching
         scores, stale = jax.lax.fori_loop(first, last, refit, (state.scores, jnp.array(False)))
-        cells = only_if(stale, lambda _: cells_of(scores, keys), state.cells)
-        return state._replace(scores=scores, cells=cells)
+        return state._replace(scores=scores, stale=stale)
 
     def add(state: Found) -> Found:
-        scores, cells = state.scores, state.cells
+        if stream.own_scores is not None:
+            # A model that ignores a change can leave dependent scores, so this is judged anew too.
+            summary = only_if(state.stale, lambda _: summary_of(state.scores), state.summary)
+            state = state._replace(summary=summary)
+        scores, cells = state.scores @ stream.basis, state.summary.cells
         scan = scan_windows(cells, state.changes, state.n_changes)
         best = jnp.argmax(scan.path)
         # Where nothing varies there is no window at all.
@@ -115,19 +140,24 @@ def search(keys: Array, stream: Stream, level: float, max_changes: int) -> Found
         )
         return state if stream.own_scores is None else refit_around(row, state)
 
-    cells = cells_of(stream.scores, keys)
+    if stream.own_scores is None:
+        summary = summary_of(stream.scores)
+    else:
+        summary = jax.tree.map(jnp.zeros_like, jax.eval_shape(summary_of, stream.scores))
     nothing = jnp.array(jnp.inf, float)
     start = Found(
         changes=jnp.full(max_changes, n, int),
         n_changes=jnp.zeros((), int),
-        first=FirstTest(jnp.zeros(len(cells.counts) - 1), nothing, nothing),
+        first=FirstTest(jnp.zeros(len(summary.cells.counts) - 1), nothing, nothing),
         lowest_threshold=nothing,
         searching=jnp.array(True),
         overflowed=jnp.array(False),
         scores=stream.scores,
-        cells=cells,
+        summary=summary,
+        stale=jnp.array(True),
     )
     found = jax.lax.while_loop(lambda state: state.searching, add, start)
+    corrections, _, cells = found.summary
 
     def polish(state: tuple[Array, Array]) -> tuple[Array, Array]:
         changes, j = state
@@ -137,12 +167,12 @@ def search(keys: Array, stream: Stream, level: float, max_changes: int) -> Found
         scores, merged = stream.scores, cells
         if stream.own_scores is not None:
             scores = stream.refitted(scores, start, stop)[0]
-            merged = cells_of(scores, keys[:1])
+            merged = cells_of(scores + corrections, keys[:1])
         observed = merged._replace(signed=merged.signed[:1], signs=merged.signs[:1])
         path = scan_windows(observed, others, jnp.sum(others < n)).path
         between = (cells.edges[1:-1] > start) & (cells.edges[1:-1] < stop)
         needed = jnp.any(between & (path > found.lowest_threshold))
-        moved = changes.at[j].set(_best_row(scores, start, split, stop, block_size))
+        moved = changes.at[j].set(_best_row(scores @ stream.basis, start, split, stop, block_size))
         return jnp.where(needed, moved, others), j + needed
 
     def one_pass(_: Array, changes: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jprob.change.components import changed_components
+from jprob.change.dependence import can_adapt
 from jprob.change.model import Model, as_watched_model
 from jprob.change.refitting import Refitter
 from jprob.change.result import ChangesResult
@@ -35,6 +36,7 @@ class _Plan(NamedTuple):
     n_resamples: int
     max_changes: int
     block_size: int
+    adapts: bool
     cell_blocks: int
     sketch: int | None
 
@@ -51,7 +53,7 @@ def find_changes(
     resolution: int | None = None,
     watch: Any = None,
     sequential: bool = False,
-    block_size: int | str = 1,
+    block_size: int | str | None = None,
     sketch: int | str | None = "auto",
 ) -> ChangesResult:
     r"""Find every change in a model's parameters, with no penalty to tune. There may be none.
@@ -99,7 +101,7 @@ def find_changes_from_scores(
     n_resamples: int = 999,
     max_changes: int = 32,
     resolution: int | None = None,
-    block_size: int | str = 1,
+    block_size: int | str | None = None,
     sketch: int | str | None = "auto",
 ) -> ChangesResult:
     r"""Find every change in the mean of per-example scores, from any source.
@@ -129,9 +131,10 @@ def _plan(
     n_resamples: int,
     max_changes: int,
     resolution: int | None,
-    block_size: int | str,
+    block_size: int | str | None,
     sketch: int | str | None,
 ) -> _Plan:
+    adapts = block_size is None and can_adapt(shape[0])
     (n, width), block_size = shape, as_block_size(block_size, shape[0])
     level, n_resamples = as_fraction("level", level), as_count("n_resamples", n_resamples)
     if level * (n_resamples + 1) < 1 - 1e-9:
@@ -148,7 +151,7 @@ def _plan(
         "Raise resolution",
     )
     max_changes = as_count("max_changes", max_changes)
-    return _Plan(level, n_resamples, max_changes, block_size, cell_blocks, sketch)
+    return _Plan(level, n_resamples, max_changes, block_size, adapts, cell_blocks, sketch)
 
 
 def _unpadded(result: ChangesResult, labels: Any) -> ChangesResult:
@@ -177,23 +180,24 @@ def _find_changes(
     scores = compute_scores(sketch_key, pooled, data, plan.sketch)
     # Differences hold the noise without the changes. In their basis the segments are well scaled.
     n, whitened = len(scores.columns), whiten(jnp.diff(scores.columns, axis=0), 1)
-    white = scores.columns @ whitened.transform
-    scale = power_or_zero(jnp.sum(white**2), -0.5)
+    basis = whitened.transform
+    basis *= power_or_zero(jnp.sum((scores.columns @ basis) ** 2), -0.5)
 
     def own_scores(start: Array, stop: Array) -> Array:
         assert refitter is not None
-        return scores.at(refitter.on_rows(start, stop)) @ whitened.transform * scale
+        return scores.at(refitter.on_rows(start, stop))
 
     keys = jax.random.split(sign_key, plan.n_resamples)
     own = None if model is None else own_scores
-    stream = Stream(white * scale, own, plan.cell_blocks, plan.block_size)
+    stream = Stream(scores.columns, basis, own, plan.cell_blocks, plan.block_size, plan.adapts)
     found = search(keys, stream, plan.level, plan.max_changes)
     bounds = jnp.pad(found.changes, 1, constant_values=(0, n))
+    independent = scores._replace(columns=scores.columns + found.summary.corrections)
 
     def name_components(j: Array, masks: Array) -> Array:
         start, split, stop = bounds[j], bounds[j + 1], bounds[j + 2]
         return masks.at[j].set(
-            changed_components(scores, start, split, stop, plan.block_size, plan.level)
+            changed_components(independent, start, split, stop, plan.block_size, plan.level)
         )
 
     width = data.shape[1] if model is None else len(model.watched.indices)
@@ -207,6 +211,7 @@ def _find_changes(
         statistic=jnp.max(found.first.path),
         pvalue=found.first.pvalue,
         threshold=found.first.threshold,
+        lags=found.summary.lags,
         statistic_path=found.first.path,
         candidates=range(step, step * (len(found.first.path) + 1), step),
         sketch=plan.sketch,
@@ -214,8 +219,8 @@ def _find_changes(
     overflow = Check(
         found.overflowed,
         Status.NOT_CONVERGED,
-        f"there are more than {plan.max_changes} changes. Raise max_changes; or, if the scores are "
-        "autocorrelated, model the dependence or pass block_size=.",
+        f"there are more than {plan.max_changes} changes. Raise max_changes; or, if the mean "
+        "drifts or has a season, add that to the model.",
     )
     spanned = unsaturated(whitened.rank, -(-n // plan.block_size))
     return result, [*inputs, *scores.checks, spanned, overflow]

@@ -17,6 +17,7 @@ class Whitened(NamedTuple):
     Attributes:
         unit: Each column's block sums have a sum of squares of one, or it is zero.
         white: ``columns @ transform``, whose block sums are orthonormal or zero.
+        scales: What the columns are multiplied by in ``unit``.
         transform: See ``white``.
         correlation: The Gram matrix of ``unit``'s block sums.
         rank: The number of non-zero columns of ``white``.
@@ -24,9 +25,14 @@ class Whitened(NamedTuple):
 
     unit: Array
     white: Array
+    scales: Array
     transform: Array
     correlation: Array
     rank: Array
+
+    def of(self, columns: Array) -> "Whitened":
+        """Other rows, in the same two bases."""
+        return self._replace(unit=columns * self.scales, white=columns @ self.transform)
 
 
 def whiten(columns: Array, block_size: int) -> Whitened:
@@ -41,7 +47,7 @@ def whiten(columns: Array, block_size: int) -> Whitened:
     scales = power_or_zero(jnp.diag(gram), -0.5)
     correlation = gram * jnp.outer(scales, scales)
     rank = jnp.sum(eigenvalues > 0)
-    return Whitened(columns * scales, columns @ transform, transform, correlation, rank)
+    return Whitened(columns * scales, columns @ transform, scales, transform, correlation, rank)
 
 
 def unsaturated(rank: Array, n_independent: int) -> Check:

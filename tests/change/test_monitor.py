@@ -22,6 +22,12 @@ def follow(state, stream):
     return jax.lax.scan(jprob.monitor_update, state, stream)
 
 
+@jax.jit
+@jax.vmap
+def alarms(rows):
+    return follow(start(rows[:M], horizon=3 * M), rows[M:])[0].alarm
+
+
 def definition(past, stream):
     rows = np.concatenate([past, stream]) - past.mean(axis=0)
     total = rows[len(past) :].sum(axis=0)
@@ -81,11 +87,7 @@ def test_dependent_scores_lower_the_dimension_and_wide_ones_are_sketched(rng):
 
 
 def test_false_alarms_are_rare(rng):
-    def alarm(rows):
-        return follow(start(rows[:M], horizon=3 * M), rows[M:])[0].alarm
-
-    alarms = jax.jit(jax.vmap(alarm))(rng.normal(size=(2000, 3 * M, D)))
-    assert 0.03 < alarms.mean() < 0.065
+    assert 0.03 < alarms(rng.normal(size=(2000, 3 * M, D))).mean() < 0.065
 
 
 def test_a_bad_example_voids_the_rest_of_a_traced_stream(rng):

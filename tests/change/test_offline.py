@@ -116,7 +116,8 @@ def test_the_nile_changes_after_1898_and_a_step_is_found_to_the_row():
     assert flow.year[int(result.location) - 1] == 1898
     assert result.component_names == ("volume",)
     np.testing.assert_allclose(result.path.max(), 43.6554, rtol=1e-5)  # R's strucchange
-    assert run((np.arange(60) >= 23) * 1.0).location == 23
+    step = run((np.arange(60) >= 23) * 1.0)
+    assert (step.location, step.pvalue) == (23, np.float32(0.001))
     constant = run(np.full(100, 0.1))
     assert (constant.pvalue, constant.statistic, constant.component_names) == (1, 0, ())
 

@@ -48,7 +48,8 @@ def test_rough_params_give_the_statistics_of_the_optimum(rng, covariate):
     for rough in (best, best + 0.05, best - 30):
         result = jprob.change_test(KEY, LOSS, rough, (x, y), statistic="linear", n_resamples=19)
         np.testing.assert_allclose(result.path, path, rtol=2e-3 * precision, atol=1e-3 * precision)
-        state = jprob.monitor_update(jprob.monitor_init(LOSS, rough, (x, y)), (x[0], 2.0))[0]
+        state = jprob.monitor_init(LOSS, rough, (x, y), decorrelate=False)
+        state = jprob.monitor_update(state, (x[0], 2.0))[0]
         np.testing.assert_allclose(state.statistic, reading, rtol=1e-3 * precision)
 
 
