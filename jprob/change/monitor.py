@@ -12,7 +12,7 @@ from jprob.change.boundary import MAX_DIMENSION, MIN_LEVEL, boundary
 from jprob.change.dependence import Filter, can_adapt, find_dependence
 from jprob.change.model import Model
 from jprob.change.refitting import Refitter
-from jprob.change.scores import finite_scores, reduced
+from jprob.change.scores import finite_scores, not_stranded, reduced
 from jprob.change.sketching import Reduction, as_sketch
 from jprob.change.stream import (
     ExampleFormat,
@@ -205,6 +205,9 @@ def _init(
     scores, reduction = reduced(jax.random.key(0) if key is None else key, *source, sketch)
     m, width = scores.shape
     mean, inverse = column_scales(scores, jnp.full(m, 1 / m))
+    checks = [*checks, finite_scores(scores)]
+    if reduction is None:
+        checks.append(not_stranded(fitted, data, mean, inverse))
     columns = (scores - mean) * inverse
     whitened, filter_, recent = whiten(columns, 1), None, None
     if adapts:
@@ -228,7 +231,7 @@ def _init(
     )
     message = "no score varies in the training data, so no change could show. Train on more data."
     blind = Check(whitened.rank == 0, Status.NO_SOLUTION, message)
-    return state, [*checks, finite_scores(scores), blind, unsaturated(whitened.rank, m)]
+    return state, [*checks, blind, unsaturated(whitened.rank, m)]
 
 
 @kernel("monitor_update")

@@ -1,5 +1,6 @@
 """From a model and its data to a matrix of scores, sketched if it would be too wide."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,11 +17,11 @@ from jprob.core.columns import column_scales
 from jprob.core.intake import ArrayLike, as_points
 from jprob.core.memory import require_fit
 from jprob.core.options import as_count
-from jprob.core.pytrees import (
-    PyTree,
-    flatten,
-)
+from jprob.core.pytrees import PyTree, flatten, unflatten
 from jprob.core.status import Check, Status
+
+# A parameter within this share of a kink in the loss is taken to be at it.
+KINK_WIDTH = 1e-4
 
 
 class Scores(NamedTuple):
@@ -29,7 +30,7 @@ class Scores(NamedTuple):
     Attributes:
         columns: ``(n, k)``, standardised: the scores themselves or their sketch.
         contrast: If sketched, maps n weights to the weighted sum of each standardised score.
-        checks: That the scores are finite.
+        checks: That the scores are finite, and taken near the optimum.
         at: Gives the columns of the model at other parameters, scaled and sketched like these.
         response: For a model with no sketch, maps n weights and directions, as rows, to how the
             weighted sum of the columns moves along each. Parameters have the inverse units.
@@ -65,6 +66,8 @@ def compute_scores(key: Array, model: Model | None, data: PyTree, sketch: int | 
     matrix, reduction = reduced(key, source, rows, sketch)
     mean, inverse = column_scales(matrix, jnp.full(len(matrix), 1 / len(matrix)))
     columns, checks = (matrix - mean) * inverse, [finite_scores(matrix)]
+    if model is not None and reduction is None:
+        checks.append(not_stranded(model, data, mean, inverse))
 
     def at(other: Model) -> Array:
         return (_matrix(*score_source(other, data), reduction, sketch) - mean) * inverse
@@ -121,6 +124,24 @@ def finite_scores(scores: Array) -> Check:
         "the loss's domain and that params are the fitted ones."
     )
     return Check(~jnp.isfinite(scores), Status.BAD_INPUT, message)
+
+
+def not_stranded(model: Model, data: PyTree, mean: Array, inverse_deviation: Array) -> Check:
+    """A loss with no curvature is not refitted, and far from its optimum its scores say nothing."""
+    model, data, mean = jax.lax.stop_gradient((model, data, mean))
+    flat, n = flatten(model.params), len(jax.tree.leaves(data)[0])
+    downhill, indices = -jnp.sign(mean), model.watched.indices
+    # At a kink that many rows share, the mean score is large at the optimum too. Past it, it turns.
+    nudge = KINK_WIDTH * jnp.abs(flat[indices]) + jnp.finfo(flat.dtype).tiny ** 0.5
+    nudged = unflatten(flat.at[indices].add(downhill * nudge), model.params)
+    slope, bend = dataclasses.replace(model, params=nudged).bends(data, jnp.ones(n), downhill[None])
+    lopsided = (mean != 0) & ((jnp.abs(mean) * inverse_deviation > 1) | (inverse_deviation == 0))
+    falls = (slope * downhill < 0) & (jnp.abs(slope) > n * jnp.abs(mean) / 2)
+    message = (
+        "params are far from the optimum, and the loss has no curvature there for Newton's method "
+        "to follow. Pass fitted params."
+    )
+    return Check(jnp.any(lopsided & falls) & jnp.all(bend == 0), Status.BAD_INPUT, message)
 
 
 def _matrix(

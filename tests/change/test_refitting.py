@@ -95,3 +95,19 @@ def test_one_change_in_an_autoregression_is_found_once(rng, coefficients):
     once = [locations[0] for locations in found if len(locations) == 1]
     assert len(once) >= 34
     assert np.median(np.abs(np.array(once) - 500)) < 10
+
+
+def test_a_loss_with_no_curvature_is_refused_far_from_its_optimum_but_not_at_a_kink():
+    def run(median, y):
+        options = {"statistic": "linear", "calibration": "published"}
+        return jprob.change_test(KEY, absolute_error, median, y, **options)
+
+    def absolute_error(median, y):
+        return jnp.abs(y - median)
+
+    y = 100.0 + (np.arange(60) >= 23)
+    assert run(100.5, y).location == 23
+    with pytest.raises(ValueError, match="far from the optimum"):
+        run(0.0, y)
+    for tied in (0.0, 100.0):
+        assert run(tied, tied + (np.arange(60) % 20 == 0)).status == jprob.Status.OK
