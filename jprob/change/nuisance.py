@@ -7,11 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jprob.change.offline import change_test_from_scores
-from jprob.change.result import ChangeTestResult
-from jprob.change.segmentation import find_changes_from_scores
+from jprob.change.result import ChangesResult, ChangeTestResult
+from jprob.change.segmentation import search_kernel, search_plan
 from jprob.core.checks import finite
 from jprob.core.intake import ArrayLike, as_points
 from jprob.core.kernel import kernel
@@ -27,6 +28,8 @@ NUISANCE_RESAMPLES = 199
 NUISANCE_WINDOWS = 64
 # Shorter segments join their neighbour: no nuisance can be learnt on them.
 MIN_SEGMENT_ROWS = 20
+# The test splits the key in two, which is folding in 0 and 1.
+SEARCH_STREAM = 2
 
 
 def change_test_with_nuisance(
@@ -67,8 +70,7 @@ def change_test_with_nuisance(
         >>> bool(jprob.change_test_with_nuisance(key, fit, x).pvalue > 0.05)
         True
     """
-    search_key, test_key = _two_keys(as_key(key))
-    cap = as_count("max_changes", max_changes)
+    key, cap = as_key(key), as_count("max_changes", max_changes)
     if not callable(fit) or not isinstance(result := fit(), OrthogonalResult):
         raise ValueError(
             "fit must be a function that returns an OrthogonalResult, such as "
@@ -77,37 +79,43 @@ def change_test_with_nuisance(
     x, n = None if x is None else as_points("x", x, centre=True), len(result.scores)
     if x is not None and len(x) != n:
         raise ValueError(f"x must have one row per example, got {len(x)} rows for {n} examples.")
-    changes = find_changes_from_scores(
-        search_key,
-        _moments(result.nuisance_scores, x),
-        level=NUISANCE_LEVEL,
-        n_resamples=NUISANCE_RESAMPLES,
-        max_changes=cap,
-        resolution=-(-n // NUISANCE_WINDOWS),
-        block_size=options.get("block_size"),
+    changes = _nuisance_changes(
+        key, result.nuisance_scores, x, max_changes=cap, block_size=options.get("block_size")
     )
     statuses = [result.status, changes.status]
-    if changes.locations.size:
+    traced = isinstance(changes.status, jax.core.Tracer)
+    if traced or np.asarray(changes.n_changes):
         result = fit(segments=_segments(changes.locations, n), n_segments=cap + 1)
-    if not isinstance(changes.status, jax.core.Tracer):
-        return change_test_from_scores(test_key, result.scores, **options)
+    if not traced:
+        return change_test_from_scores(key, result.scores, **options)
     scores = voided(result.scores, changes.status != Status.OK)
-    test = change_test_from_scores(test_key, scores, **options)
+    test = change_test_from_scores(key, scores, **options)
     codes = jnp.stack([*statuses, result.status, test.status])
     return dataclasses.replace(test, status=codes[jnp.argmax(codes != Status.OK)])
 
 
-@kernel("change_test_with_nuisance")
-def _moments(residuals: Array, x: Array | None) -> tuple[Array, list[Check]]:
-    """Products whose means stay put for as long as the nuisance does."""
-    if x is None:
-        return residuals, []
-    return (residuals[:, :, None] * probes(x)[:, None, :]).reshape(len(x), -1), finite(x=x)
-
-
-@jax.jit
-def _two_keys(key: Array) -> tuple[Array, ...]:
-    return tuple(jax.random.split(key))
+@kernel("change_test_with_nuisance", static=("max_changes", "block_size"))
+def _nuisance_changes(
+    key: Array, residuals: Array, x: Array | None, *, max_changes: int, block_size: int | str | None
+) -> tuple[ChangesResult, list[Check]]:
+    """Search products whose means stay put for as long as the nuisance does."""
+    n, moments = len(residuals), residuals
+    if x is not None:
+        moments = (residuals[:, :, None] * probes(x)[:, None, :]).reshape(n, -1)
+    resolution = -(-n // NUISANCE_WINDOWS)
+    plan = search_plan(
+        moments.shape,
+        NUISANCE_LEVEL,
+        NUISANCE_RESAMPLES,
+        max_changes,
+        resolution,
+        block_size,
+        "auto",
+    )
+    changes, checks = search_kernel.body(
+        jax.random.fold_in(key, SEARCH_STREAM), None, moments, plan=plan
+    )
+    return changes, [*finite(x=x), *checks]
 
 
 @functools.partial(jax.jit, static_argnums=1)

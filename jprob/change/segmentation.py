@@ -1,7 +1,6 @@
 """Find any number of changes, one at a time, until a bootstrap test finds no more."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -31,7 +30,9 @@ DEFAULT_CELLS = 256
 WIDEST_UNSKETCHED = 128
 
 
-class _Plan(NamedTuple):
+class SearchPlan(NamedTuple):
+    """The options of a search, as compile-time constants."""
+
     level: float
     n_resamples: int
     max_changes: int
@@ -89,8 +90,8 @@ def find_changes(
     """
     model, data, n = as_watched_model(loss, params, data, watch, bool(sequential))
     shape = n, len(model.watched.indices)
-    plan = _plan(shape, level, n_resamples, max_changes, resolution, block_size, sketch)
-    return _unpadded(_find_changes(as_key(key), model, data, plan=plan), model.watched)
+    plan = search_plan(shape, level, n_resamples, max_changes, resolution, block_size, sketch)
+    return _unpadded(search_kernel(as_key(key), model, data, plan=plan), model.watched)
 
 
 def find_changes_from_scores(
@@ -120,12 +121,14 @@ def find_changes_from_scores(
         [23, 63]
     """
     scores, labels = as_score_matrix(scores)
-    plan = _plan(scores.shape, level, n_resamples, max_changes, resolution, block_size, sketch)
-    run = _find_changes.with_options(name="find_changes_from_scores")
+    plan = search_plan(
+        scores.shape, level, n_resamples, max_changes, resolution, block_size, sketch
+    )
+    run = search_kernel.with_options(name="find_changes_from_scores")
     return _unpadded(run(as_key(key), None, scores, plan=plan), labels)
 
 
-def _plan(
+def search_plan(
     shape: tuple[int, ...],
     level: float,
     n_resamples: int,
@@ -133,7 +136,8 @@ def _plan(
     resolution: int | None,
     block_size: int | str | None,
     sketch: int | str | None,
-) -> _Plan:
+) -> SearchPlan:
+    """Read the options for scores of this shape, and refuse a search that would not fit."""
     adapts = block_size is None and can_adapt(shape[0])
     (n, width), block_size = shape, as_block_size(block_size, shape[0])
     level, n_resamples = as_fraction("level", level), as_count("n_resamples", n_resamples)
@@ -151,7 +155,7 @@ def _plan(
         "Raise resolution",
     )
     max_changes = as_count("max_changes", max_changes)
-    return _Plan(level, n_resamples, max_changes, block_size, adapts, cell_blocks, sketch)
+    return SearchPlan(level, n_resamples, max_changes, block_size, adapts, cell_blocks, sketch)
 
 
 def _unpadded(result: ChangesResult, labels: Any) -> ChangesResult:
@@ -159,19 +163,18 @@ def _unpadded(result: ChangesResult, labels: Any) -> ChangesResult:
     if isinstance(result.n_changes, jax.core.Tracer):
         return result
     count = int(np.asarray(result.n_changes))
-    locations, components = _first((result.locations, result.components), count)
+    # On the device, each new count would compile.
+    locations, components = jax.device_put(
+        [np.asarray(a)[:count] for a in (result.locations, result.components)]
+    )
     return dataclasses.replace(result, locations=locations, components=components)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _first(arrays: tuple[Array, ...], count: int) -> list[Array]:
-    return [array[:count] for array in arrays]
-
-
 @kernel("find_changes", static=("plan",))
-def _find_changes(
-    key: Array, model: Model | None, data: PyTree, *, plan: _Plan
+def search_kernel(
+    key: Array, model: Model | None, data: PyTree, *, plan: SearchPlan
 ) -> tuple[ChangesResult, list[Check]]:
+    """The padded changes of a model, or of given scores if ``model`` is ``None``."""
     sketch_key, sign_key = jax.random.split(key)
     model, data = jax.lax.stop_gradient((model, data))
     inputs = finite_inputs(model, data)
