@@ -42,9 +42,15 @@ def monitored(x, y, params):
 
 
 SHORT = {"one row per example": changing([1], lambda y: y[1:])}
-FAR = {"far from the origin": "the loss rounds its residual, which moves the result by 0.3%"}
+FAR = {
+    "far from the origin": "the user's loss forms a residual near 1 from terms near 16384, whose "
+    "spacing is 2e-3, so results move by 0.3 to 0.4%; test_refitting.py holds them to 2% there"
+}
+OUTLIER = {
+    "outlier in the first": "beside the scores of an x of 1000, those of the other rows round, and the "
+    "path moves by 0.003 in 0.89, with no change found in either precision"
+}
 MODEL = {
-    "unsuited": FAR,
     "samples": (0, 1),
     "invariances": {
         "tiny units of y": rescaled(1, 2, by=1e-9),
@@ -65,14 +71,22 @@ CASES = [
         samples=(0,),
     ),
     Case(
-        "change_test", from_loss, regression, order=1, bad_inputs=SHORT, holds=NOT_NEGATIVE, **MODEL
+        "change_test",
+        from_loss,
+        regression,
+        unsuited=FAR,
+        order=1,
+        bad_inputs=SHORT,
+        holds=NOT_NEGATIVE,
+        **MODEL,
     ),
     Case(
         "find_changes",
         several,
         regression,
         order=0,
-        **MODEL | {"unsuited": FAR | {"outlier in the first": "its scores round off the others"}},
+        unsuited=FAR | OUTLIER,
+        **MODEL,
     ),
     Case(
         "monitor_update",
