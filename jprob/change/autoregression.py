@@ -124,7 +124,7 @@ def _truncated(correlations: Array, precisions: Array) -> tuple[Array, Array]:
         return _extended(weights, lag, partial), partial
 
     start = _order_zero(len(lags) - 1, correlations.shape[1])
-    partials = jax.lax.scan(stage, start, lags[1:, 0])[1]
+    partials = jax.lax.scan(stage, start, jnp.arange(1, len(lags)))[1]
     gains = jnp.asarray(np.tri(len(lags), len(partials), -1), float) @ -jnp.log1p(-(partials**2))
     prices = (lags > 0) * (FIRST_LAG + LATER_LAG * (lags - 1))
     excess = precisions * gains - jnp.asarray(prices, float)

@@ -11,7 +11,9 @@ from jax import Array
 from jprob.core.quantiles import chi2_log_tail
 
 # Up to this many components, a chain of comparisons finds the largest faster than top_k.
-MAX_COMPARED = 48
+MAX_COMPARED = 256
+# Up to this many, the chain is written out.
+MAX_UNROLLED = 48
 # A component whose variance given the earlier ones is below this many roundings adds nothing.
 PIVOT_ROUNDINGS = 1000
 
@@ -107,10 +109,18 @@ def _largest_first(sizes: Array, count: int) -> list[Array]:
     # Positive floats sort as their bits do. The index replaces the last few, so it travels along.
     low = 2 ** (width - 1).bit_length() - 1
     bits = jax.lax.bitcast_convert_type(sizes, f"int{8 * sizes.dtype.itemsize}")
+    keys = (bits | low) - jnp.arange(width, dtype=bits.dtype).reshape(-1, *[1] * (bits.ndim - 1))
     leaders: list[Array] = []
-    for j in range(width):
-        key = (bits[j] | low) - j
-        for p, leader in enumerate(leaders):
-            leaders[p], key = jnp.maximum(leader, key), jnp.minimum(leader, key)
-        leaders += [key] * (len(leaders) < count)
+    if width > MAX_UNROLLED:
+
+        def insert(leaders: list[Array], key: Array) -> tuple[list[Array], None]:
+            passed = [key, *(jnp.minimum(leader, key) for leader in leaders[:-1])]
+            return list(map(jnp.maximum, leaders, passed)), None
+
+        leaders = jax.lax.scan(insert, [jnp.full_like(keys[0], -1)] * count, keys)[0]
+    else:
+        for key in keys:
+            for p, leader in enumerate(leaders):
+                leaders[p], key = jnp.maximum(leader, key), jnp.minimum(leader, key)
+            leaders += [key] * (len(leaders) < count)
     return [low - (leader & low) for leader in leaders]

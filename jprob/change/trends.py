@@ -41,7 +41,7 @@ class _Choice(NamedTuple):
 class _Splitting(NamedTuple):
     """Binary segmentation. ``starts`` and ``stops`` bound the segment of each entry."""
 
-    count: Array
+    n_cuts: Array
     starts: Array
     stops: Array
     best_starts: Array
@@ -70,7 +70,7 @@ def detrended(series: Array, rank: Array, least: Array, max_steps: int) -> Detre
         return _better(choice, _Choice(cost, price, 0 * degree, degree))
 
     def split(state: _Splitting) -> _Splitting:
-        count, starts, stops = state.count + 1, state.starts, state.stops
+        count, starts, stops = state.n_cuts + 1, state.starts, state.stops
         before, length = (rows + 1 - starts).astype(float), (stops - starts).astype(float)
         bridge = sums[1:] - _at(sums, starts) - before * _means(sums, starts, stops)
         gains = bridge**2 * length / (before * (length - before))

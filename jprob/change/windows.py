@@ -19,6 +19,8 @@ from jprob.core.units import power_or_zero
 SIGN_ENTRIES = 2**21
 # Window contrasts held at once.
 CONTRAST_ENTRIES = 2**19
+# Up to this many directions, a written-out sum of squares fuses with what makes them.
+MAX_UNROLLED = 32
 # A segment's variance this far below the whole stream's is rounding noise, in units of eps².
 QUIET_ROUNDINGS = 1e3
 
@@ -122,25 +124,46 @@ def scan_windows(cells: Cells, changes: Array, n_changes: Array) -> Scan:
     offsets = jnp.sqrt(ranks[1:]) + jnp.sqrt(2 * jnp.log(jnp.sum(cells.counts) / (left + right)))
     offsets = jnp.where(usable, offsets, jnp.inf)
 
-    def statistics(batch: tuple[Array, Array]) -> Array:
-        totals = jnp.einsum("bcp,cpk->ckb", batch[0] + batch[1][..., None] * shifts, roots)
-        running = jnp.pad(jnp.cumsum(totals, axis=0), ((1, 0), (0, 0), (0, 0)))
+    windows = low, high, left, right, gains, offsets
 
-        def at_length(window: tuple[Array, ...]) -> Array:
-            low, high, left, right, gains, offsets = window
-            before = (running[1:-1] - running[low]) / left[:, None, None]
-            after = (running[high] - running[1:-1]) / right[:, None, None]
-            squares = jnp.einsum("k,ckb->cb", jnp.ones(roots.shape[2]), (after - before) ** 2)
-            return jnp.sqrt(squares * gains[:, None]) - offsets[:, None]
+    def running_totals(signed: Array, signs: Array) -> Array:
+        """``(edges, d, resamples)``. The loop adds whole rows, which suits a CPU."""
 
-        values = jax.lax.map(at_length, (low, high, left, right, gains, offsets))
-        return jnp.moveaxis(values, 2, 0)
+        def add(total: Array, cell: Array) -> tuple[Array, Array]:
+            return (total + cell,) * 2
 
-    batch = max(16, CONTRAST_ENTRIES // cells.means.size)
-    values = map_blocks(statistics, (cells.signed, cells.signs), batch)
-    best = jnp.argmax(values[0], axis=0), middle - 1
-    null = jnp.max(values[1:].reshape(len(values) - 1, values[0].size), axis=1)
-    return Scan(values[0][best], cells.edges[low[best]], cells.edges[high[best]], null)
+        totals = roots.mT @ jnp.moveaxis(signed + signs[..., None] * shifts, 0, 2)
+        running = jax.lax.scan(add, jnp.zeros_like(totals[0]), totals)[1]
+        return jnp.pad(running, ((1, 0), (0, 0), (0, 0)))
+
+    def at_length(running: Array, window: tuple[Array, ...]) -> Array:
+        low, high, left, right, gains, offsets = window
+        start, stop = (running.at[edge].get(mode="promise_in_bounds") for edge in (low, high))
+        before = (running[1:-1] - start) * (1 / left)[:, None, None]
+        after = (stop - running[1:-1]) * (1 / right)[:, None, None]
+        gaps = after - before
+        if gaps.shape[1] <= MAX_UNROLLED:
+            squares = sum((gaps[:, k] ** 2 for k in range(gaps.shape[1])), jnp.zeros(()))
+        else:
+            squares = jnp.einsum("k,ckb->cb", jnp.ones(gaps.shape[1]), gaps**2)
+        return jnp.sqrt(squares * gains[:, None]) - offsets[:, None]
+
+    def largest(batch: tuple[Array, Array]) -> Array:
+        running = running_totals(*batch)
+
+        def keep(best: Array, window: tuple[Array, ...]) -> tuple[Array, None]:
+            return jnp.maximum(best, at_length(running, window)), None
+
+        nothing = jnp.full((len(middle), len(batch[1])), -jnp.inf, float)
+        return jnp.max(jax.lax.scan(keep, nothing, windows)[0], axis=0)
+
+    observed = running_totals(cells.signed[:1], cells.signs[:1])
+    values = jax.lax.map(lambda window: at_length(observed, window)[:, 0], windows)
+    best, null = (jnp.argmax(values, axis=0), middle - 1), jnp.zeros(0)
+    if len(cells.signs) > 1:
+        batch = max(16, CONTRAST_ENTRIES // cells.means.size)
+        null = map_blocks(largest, (cells.signed[1:], cells.signs[1:]), batch)
+    return Scan(values[best], cells.edges[low[best]], cells.edges[high[best]], null)
 
 
 def _per_segment(cells: Cells, segment: Array, n_changes: Array) -> tuple[Array, ...]:

@@ -47,7 +47,7 @@ FAR = {
     "spacing is 2e-3, so results move by 0.3 to 0.4%; test_refitting.py holds them to 2% there"
 }
 OUTLIER = {
-    "outlier in the first": "beside the scores of an x of 1000, those of the other rows round, and the "
+    "outlier in the first": "beside an x of 1000 the scores of the other rows round, and the "
     "path moves by 0.003 in 0.89, with no change found in either precision"
 }
 MODEL = {
