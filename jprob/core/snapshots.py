@@ -88,6 +88,8 @@ class _Snapshot:
     objects: list[Any] = dataclasses.field(default_factory=list)
     arrays: list[tuple[np.ndarray, bytes]] = dataclasses.field(default_factory=list)
     n_bytes: int = 0
+    # Where the entries of each function that has been listed begin.
+    starts: dict[types.FunctionType, int] = dataclasses.field(default_factory=dict)
 
     def add(self, value: Any) -> None:
         kind = type(value)
@@ -103,8 +105,12 @@ class _Snapshot:
             self._add_array(value)
         elif _is_library(value):
             self._add_identity(value)
+        elif kind is types.FunctionType and value in self.starts:
+            self.entries.append((kind, self.starts[value]))
         elif kind is types.FunctionType:
+            start = len(self.entries)
             self._add_function(value)
+            self.starts[value] = start
         elif kind in (functools.partial, jax.tree_util.Partial):
             self.entries.append(kind)
             self.add((value.func, value.args, value.keywords, vars(value)))
