@@ -74,7 +74,7 @@ def as_array(name: str, value: ArrayLike, *, ndim: int | None = None) -> Array:
 
 def as_scalar(name: str, value: ArrayLike) -> Array:
     """A float scalar that may be traced."""
-    if type(value) in (float, int) and 1 / PLAIN_MAGNITUDE < abs(value) < PLAIN_MAGNITUDE:
+    if type(value) in (float, int) and 1 / PLAIN_MAGNITUDE < abs(value or 1) < PLAIN_MAGNITUDE:
         return cast(Array, np.array(value, float_type()))
     return as_array(name, value, ndim=0)
 
@@ -174,6 +174,10 @@ def refuse_rounded(name: str, array: Array | NDArray[Any]) -> None:
         return
     if array.dtype.kind == "f" and array.dtype.itemsize <= 4:
         return
+    if array.ndim == 1:  # Two entries clear most vectors, and Python compares them fastest.
+        one, other = array.item(0), array.item(-1)
+        if abs(other - one) >= MIN_RANGE_ULPS * FLOAT32_EPS * abs(one):
+            return
     rows = array.reshape(len(array), -1)
     with np.errstate(invalid="ignore", over="ignore"):
         first = rows[0].astype(float)
