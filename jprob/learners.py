@@ -44,15 +44,18 @@ def kernel_ridge(
 ) -> Learner:
     r"""Ridge regression on random Fourier features (Rahimi and Recht 2007): the default learner.
 
-    .. math:: f(z) = b + z^\top \beta + \sum_j f_j(z_j) + \sum_m c_m \cos(\omega_m^\top z + u_m)
+    .. math:: f(z) = b + z^\top \beta + \sum_j f_j(z_j) + \sum_{j \le k} B_{jk} z_j z_k
+        + \sum_m c_m \cos(\omega_m^\top z + u_m)
 
-    Each round refits with the three parts, and the columns within them, weighted by their share
-    of the previous fit. A smooth function of a few columns among many is therefore learnt well.
+    Each round refits with the four parts, and the terms within them, weighted by their share
+    of the previous fit. So it learns smooth functions of a few columns among many, and up to 240
+    interactions of two.
     :math:`z` holds the standardised columns, and the normal scores of those far from Gaussian.
 
     Args:
-        penalty: As in :func:`ridge`; by default it is chosen by leave-one-out in each round.
-        n_features: The number of joint features. Each column also gets 4 to 8 of its own.
+        penalty: The last round's, as in :func:`ridge`. The default is leave-one-out's choice;
+            cross-fitting takes a third of it, since shrinkage biases an orthogonal estimate.
+        n_features: The number of joint features. Each column also gets 4 to 14 of its own.
         n_rounds: The number of fits; 1 is a plain kernel that treats all columns alike.
 
     Example:

@@ -22,6 +22,8 @@ TAILS = (
     "x², x = t₃",
     "exp x, x = z",
 )
+# Those of products_trial.
+PRODUCTS = ("10 pairs", "19 neighbours, correlated", "all 190 pairs", "10 pairs of logarithms")
 Trial = Callable[[int, Array], jprob.OrthogonalResult]
 
 
@@ -47,10 +49,15 @@ def waves(x: Array) -> tuple[Array, Array]:
     return shared + jnp.sin(x[:, 3]), shared + jnp.log1p(x[:, 3] ** 2)
 
 
+def correlated(z: Array) -> Array:
+    """Columns whose correlation is 0.7 to the power of their distance."""
+    index = np.arange(z.shape[1])
+    return z @ np.linalg.cholesky(0.7 ** np.abs(index[:, None] - index)).T
+
+
 def sigmoids(x: Array) -> tuple[Array, Array]:
     """The design of Chernozhukov et al. (2018), as in DoubleML's ``make_plr_CCDDHNR2018``."""
-    index = np.arange(x.shape[1])
-    x = x @ np.linalg.cholesky(0.7 ** np.abs(index[:, None] - index)).T
+    x = correlated(x)
     return x[:, 0] + jax.nn.sigmoid(x[:, 2]) / 4, jax.nn.sigmoid(x[:, 0]) + x[:, 2] / 4
 
 
@@ -82,7 +89,27 @@ def tails_trial(setting: int, key: Array) -> jprob.OrthogonalResult:
     return jprob.partially_linear(key, EFFECT * d + confounder + z[:, 4], d, x)
 
 
-def logistic_trial(_: int, key: Array) -> jprob.OrthogonalResult:
+def products_trial(setting: int, key: Array) -> jprob.OrthogonalResult:
+    """Twenty controls, and a confounder of variance 4 that is a sum of their products."""
+    data_key, weight_key, key = jax.random.split(key, 3)
+    z, noise = jnp.split(jax.random.normal(data_key, (2000, 22)), [20], axis=1)
+    weights, chain = jnp.triu(jax.random.normal(weight_key, (20, 20)), 1), correlated(z)
+    designs = [
+        (z, z[:, ::2] * z[:, 1::2]),
+        (chain, chain[:, 1:] * chain[:, :-1]),
+        (z, z @ weights * z),
+        (jnp.exp(z), z[:, ::2] * z[:, 1::2]),
+    ]
+    x = jnp.stack([x for x, _ in designs])[setting]
+    confounder = jnp.stack([terms.sum(axis=1) for _, terms in designs])[setting]
+    confounder *= 2 / confounder.std()
+    d = confounder + noise[:, 0]
+    return jprob.partially_linear(key, EFFECT * d + confounder + noise[:, 1], d, x)
+
+
+def logistic_trial(_: int, key: Array, *, oracle: bool = False) -> jprob.OrthogonalResult:
+    """The oracle is given the nuisance's terms, and shows how much of a miss is the draws'."""
+
     def loss(effect: Array, g: Array, row: tuple[Array, Array]) -> Array:
         logit = effect * row[0] + g
         return jax.nn.softplus(logit) - row[1] * logit
@@ -92,15 +119,21 @@ def logistic_trial(_: int, key: Array) -> jprob.OrthogonalResult:
     d = jnp.cos(1.5 * z[:, 0]) + z[:, 1] / 2 + z[:, 2]
     logit = EFFECT * d + jnp.cos(1.5 * z[:, 0]) - jnp.tanh(z[:, 1])
     y = jax.random.bernoulli(label_key, jax.nn.sigmoid(logit))
-    learner = jprob.learners.kernel_ridge(n_features=16, n_rounds=1)
-    return jprob.orthogonal_fit(key, loss, 0.0, (d, y), x=z[:, :2], learner=learner)
+    if not oracle:
+        return jprob.orthogonal_fit(key, loss, 0.0, (d, y), x=z[:, :2])
+    terms = jnp.column_stack([jnp.cos(1.5 * z[:, 0]), jnp.tanh(z[:, 1]), z[:, 1]])
+    learner = jprob.learners.ridge(penalty=0.0)
+    return jprob.orthogonal_fit(key, loss, 0.0, (d, y), x=terms, learner=learner)
 
 
 PARTS: dict[str, tuple[Trial, tuple[str, ...], int]] = {
     "waves": (functools.partial(linear_trial, waves, 5), ("waves",), 400),
     "tails": (tails_trial, TAILS, 40),
     "sigmoids": (functools.partial(linear_trial, sigmoids, 20), ("sigmoids",), 40),
+    "products": (products_trial, PRODUCTS, 25),
     "logistic": (logistic_trial, ("logistic",), 200),
+    "oracle": (functools.partial(logistic_trial, oracle=True), ("oracle",), 200),
+    "oracle-long": (functools.partial(logistic_trial, oracle=True), ("oracle",), 2000),
 }
 
 if __name__ == "__main__":

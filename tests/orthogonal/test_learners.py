@@ -74,12 +74,13 @@ def test_flexible_learners_fit_a_smooth_function_whatever_is_held_out(rng, learn
     assert np.mean((rounded - truth(fresh)) ** 2) < bound
 
 
-def test_kernel_ridge_is_continuous_in_the_data(rng, float64):
-    # In float32 the least penalties are near the Gram matrix's rounding, which then moves the fit.
-    x = rng.normal(size=(300, 4))
-    y = np.sin(x[:, 0] + x[:, 1]) + 0.3 * rng.normal(size=300)
-    got, rescaled = (learners.kernel_ridge()(KEY, z, y)(z) for z in (x, x / 3))
-    np.testing.assert_allclose(rescaled, got, atol=1e-6)
+@pytest.mark.parametrize("noise", [0.3, 0.03])
+def test_new_units_move_kernel_ridge_by_a_sliver_of_its_error(rng, noise):
+    for x in rng.normal(size=(5, 1000, 6)):
+        truth = np.sin(x[:, 0] + x[:, 1])
+        y = truth + noise * rng.normal(size=1000)
+        got, moved = (learners.kernel_ridge()(KEY, z, y, np.ones(1000))(z) for z in (x, x / 3))
+        assert np.linalg.norm(moved - got) < 0.02 * np.linalg.norm(got - truth)
 
 
 def test_kernel_ridge_finds_a_curve_along_a_sum_of_some_columns(rng):
@@ -87,6 +88,18 @@ def test_kernel_ridge_finds_a_curve_along_a_sum_of_some_columns(rng):
     truth = 2 * np.tanh(x[:, :5].sum(axis=1))
     got = learners.kernel_ridge()(KEY, x, truth + rng.normal(size=1600))(x)
     assert np.mean((got - truth) ** 2) < 0.1  # A line leaves 0.5.
+
+
+@pytest.mark.parametrize(
+    ("share", "column", "bound"), [(0.05, np.exp, 0.1), (1, np.positive, 0.25)]
+)
+def test_kernel_ridge_finds_few_or_all_products_of_twenty_columns(rng, share, column, bound):
+    z, fresh = rng.normal(size=(2, 1600, 20))
+    pairs = np.triu(rng.normal(size=(20, 20)), 1) * (rng.random((20, 20)) < share)
+    y, want = (2 * np.sum(a @ pairs * a, axis=1) / np.linalg.norm(pairs) for a in (z, fresh))
+    got = learners.kernel_ridge()(KEY, column(z), y + rng.normal(size=1600))(column(fresh))
+    # Of a variance of 4; least squares on all 210 products and the columns would leave 0.17.
+    assert np.mean((got - want) ** 2) < bound
 
 
 @pytest.mark.parametrize("learner", [learners.kernel_ridge(), learners.mlp()])

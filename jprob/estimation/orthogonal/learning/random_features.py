@@ -1,4 +1,4 @@
-"""The features of an adaptive kernel: linear, additive in the columns, and joint.
+"""The features of an adaptive kernel: linear, additive in the columns, joint, and products.
 
 After a fit, each part's prior variance becomes the variance of its fitted share, as in the adaptive
 ridge. The joint part's metric becomes the covariance of the fit's gradient, as in the recursive
@@ -18,6 +18,13 @@ from jprob.core.factorisations import cholesky
 from jprob.core.intake import probabilities
 from jprob.estimation.orthogonal.learning.base import BLOCK_ROWS
 from jprob.estimation.orthogonal.learning.inputs import INPUTS_PER_COLUMN
+from jprob.estimation.orthogonal.learning.penalty import Data
+from jprob.estimation.orthogonal.learning.products import (
+    Products,
+    adapted_products,
+    factors,
+    first_products,
+)
 
 # Frequencies are in radians per standard deviation. The constants were chosen on simulated smooth
 # functions of 5 and 20 Gaussian columns.
@@ -37,6 +44,8 @@ INDEX_WEIGHT = 0.4
 SHARPENING = 0.8
 # Keeps a part that one round found useless within reach of the next.
 VARIANCE_FLOOR = 1e-3
+# With this many columns or more, each has curves in only one of its inputs.
+MIN_CURVED = 16
 
 
 class Waves(NamedTuple):
@@ -52,6 +61,8 @@ class Features(NamedTuple):
 
     own: Waves
     joint: Waves
+    curved: Array
+    products: Products
     linear_variances: Array
     additive_variances: Array
     joint_variance: Array
@@ -59,12 +70,16 @@ class Features(NamedTuple):
 
     def __call__(self, z: Array) -> Array:
         """The ``(n, width)`` features of standardised rows."""
-        own = self.own
-        additive = _cos(z[:, None, :] * own.frequencies[:, None] + own.phases[:, None])
-        additive *= own.amplitudes[:, None] * jnp.sqrt(self.additive_variances)
+        additive = _cos(self.own_angles(z))
+        additive *= self.own.amplitudes[:, None] * jnp.sqrt(self.additive_variances)
         joint = _cos(self.angles(z)) * (self.joint.amplitudes * jnp.sqrt(self.joint_variance))
         linear = z * jnp.sqrt(self.linear_variances)
-        return jnp.concatenate([linear, additive.reshape(len(z), -1), joint], axis=1)
+        products = self.products(z)
+        return jnp.concatenate([linear, additive.reshape(len(z), -1), joint, products], axis=1)
+
+    def own_angles(self, z: Array) -> Array:
+        own = self.own
+        return (z @ self.curved)[:, None, :] * own.frequencies[:, None] + own.phases[:, None]
 
     def angles(self, z: Array) -> Array:
         return z @ (self.metric_root @ self.joint.frequencies) + self.joint.phases
@@ -83,69 +98,98 @@ def draw_features(key: Array, varies: Array, n_features: int) -> Features:
     directions = jax.random.normal(key, (p, n_features), jnp.float32).astype(float)
     joint = joint._replace(frequencies=directions * joint.frequencies)
     equal = probabilities(varies + jnp.finfo(directions.dtype).eps, p)
-    return Features(own, joint, 2 * equal, equal, jnp.ones(()), jnp.diag(jnp.sqrt(equal)))
+    products = first_products(varies)
+    curved, root = _curved_inputs(varies), jnp.diag(jnp.sqrt(equal))
+    return Features(own, joint, curved, products, 2 * equal, equal @ curved, jnp.ones(()), root)
+
+
+def _curved_inputs(varies: Array) -> Array:
+    """A one-hot selection: of each column its scores, if it has any, and then the other inputs."""
+    columns, scores = jnp.split(varies, INPUTS_PER_COLUMN)
+    order = jnp.argsort(~jnp.concatenate([~scores, scores]), stable=True)
+    return jax.nn.one_hot(order[: max(len(columns), MIN_CURVED)], len(varies), axis=0)
 
 
 def adapted(
     features: Features,
     mean: Array,
     coefficients: Array,
-    z: Array,
-    targets: Array,
-    shares: Array,
+    data: Data,
+    spreads: Array,
+    inflation: Array,
     first: Array,
-) -> Features:
-    """The features for the next round, given the fit ``(features(z) - mean) @ coefficients``."""
+) -> tuple[Features, Array]:
+    """The next round's features, and the ratio of the noise's variance to their prior's.
+
+    Args:
+        features: Those of the fit ``(features(z) - mean) @ coefficients``.
+        mean: Their means.
+        coefficients: A column for each target.
+        data: The inputs z, the standardised targets, and row weights that sum to one.
+        spreads: The variances of the inputs' products.
+        inflation: The factor by which the fit's own residuals understate the noise's variance.
+        first: Whether this was the first fit.
+    """
+    z, targets, _ = data
     own, p, k = features.own, z.shape[1], targets.shape[1]
-    cuts = [p, p * (1 + len(own.phases))]
-    linear, additive, joint = jnp.split(coefficients, cuts)
-    additive = additive.reshape(-1, p, k)
+    q = features.curved.shape[1]
+    cuts = np.cumsum([p, q * len(own.phases), len(features.joint.phases)])
+    linear, additive, joint, paired = jnp.split(coefficients, cuts)
+    additive = additive.reshape(-1, q, k)
     amplitudes = features.joint.amplitudes * jnp.sqrt(features.joint_variance)
     slopes = features.metric_root @ features.joint.frequencies * amplitudes
 
     def sums(block: tuple[Array, Array, Array], present: Array) -> tuple[Array, ...]:
         rows, share = block[0], block[2] * present
         centred = features(rows) - mean
-        _, own_part, joint_part = jnp.split(centred, cuts, axis=1)
-        own_part = own_part.reshape(len(rows), -1, p, 1)
+        _, own_part, joint_part, _ = jnp.split(centred, cuts, axis=1)
+        own_part = own_part.reshape(len(rows), -1, q, 1)
         curves = sum(own_part[:, j] * additive[j] for j in range(len(additive)))
         sines = _cos(features.angles(rows) + np.pi / 2)
         gradients = jnp.einsum("nm,kmp->knp", sines, joint.T[:, :, None] * slopes.T)
-        waves = _cos(rows[:, None, :] * own.frequencies[:, None] + own.phases[:, None] + np.pi / 2)
-        residuals = ((block[1] - centred @ coefficients) * share[:, None]).T
+        waves = _cos(features.own_angles(rows) + np.pi / 2)
+        errors = block[1] - centred @ coefficients
+        bounded = factors(rows)
+        pulls = (errors * share[:, None]).T[:, :, None] * bounded
         return (
-            (share @ jnp.square(curves).reshape(len(rows), -1)).reshape(p, k).sum(axis=1),
+            (share @ jnp.square(curves).reshape(len(rows), -1)).reshape(q, k).sum(axis=1),
             jnp.sum(share @ jnp.square(joint_part @ joint)),
             jnp.einsum("knp,n->kp", gradients, share),
-            (share @ waves.reshape(len(rows), -1)).reshape(-1, p),
+            (share @ waves.reshape(len(rows), -1)).reshape(-1, q),
             jnp.einsum("knp,knq->pq", gradients * share[:, None], gradients),
-            jnp.einsum("knp,nq->kpq", residuals[:, :, None] * rows, rows),
-            jnp.einsum("knp,nq->kpq", (residuals[:, :, None] * rows) ** 2, rows**2),
+            jnp.einsum("knp,nq->kpq", pulls, bounded),
+            jnp.einsum("knp,nq->kpq", pulls**2, bounded**2),
+            jnp.sum(share @ errors**2),
         )
 
-    curves, surface, tilt, own_tilt, steepness, bend, noise = sum_blocks(
-        sums, (z, targets, shares), BLOCK_ROWS
+    curves, surface, tilt, own_tilt, steepness, pull, noise, error = sum_blocks(
+        sums, data, BLOCK_ROWS
     )
     tiny = jnp.finfo(jnp.float32).eps
-    bend *= jnp.maximum(0, 1 - CURVATURE_CUTOFF**2 * noise / (bend**2 + tiny**2))
+    noise *= inflation
+    bend = pull * jnp.maximum(0, 1 - CURVATURE_CUTOFF**2 * noise / (pull**2 + tiny**2))
     metric = steepness - tilt.T @ tilt + jnp.einsum("kpr,kqr->pq", bend, bend)
     own_tilt *= (own.amplitudes * own.frequencies)[:, None] * jnp.sqrt(features.additive_variances)
     index = tilt + linear.T * jnp.sqrt(features.linear_variances)
-    index += jnp.einsum("jp,jpk->kp", own_tilt, additive)
+    index += jnp.einsum("jp,jpk->kp", own_tilt, additive) @ features.curved.T
     metric += first * INDEX_WEIGHT * index.T @ index
-    metric += jnp.diag(ADDITIVE_SHARE * curves + VARIANCE_FLOOR * jnp.diag(steepness) + tiny)
+    metric += jnp.diag(
+        ADDITIVE_SHARE * (features.curved @ curves) + VARIANCE_FLOOR * jnp.diag(steepness) + tiny
+    )
     metric /= jnp.trace(metric)
     metric = (1 - SHARPENING) * metric + SHARPENING * metric @ metric / jnp.sum(metric**2)
     lines = features.linear_variances * jnp.sum(linear**2, axis=1)
-    surface += jnp.sum(bend**2) / (2 * k)
-    total = jnp.sum(lines) + jnp.sum(curves) + surface + tiny
+    products, of_pairs = adapted_products(features.products, paired, spreads, pull, noise)
+    total = jnp.sum(lines) + jnp.sum(curves) + surface + of_pairs + tiny
     floor = VARIANCE_FLOOR / (p // INPUTS_PER_COLUMN)
-    return features._replace(
+    features = features._replace(
+        products=products._replace(right=products.right * jax.lax.rsqrt(total)),
         linear_variances=lines / total + VARIANCE_FLOOR,
         additive_variances=curves / total + floor,
         joint_variance=4 * (surface / total + VARIANCE_FLOOR),
         metric_root=cholesky(metric + jnp.eye(p) * floor / 10),
     )
+    return features, error * inflation / total
 
 
 def _waves(frequencies: np.ndarray, phases: np.ndarray, n_squares: int) -> Waves:
