@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jprob.core.functions import as_function
-from jprob.core.intake import as_array, as_numbers, refuse_rounded
+from jprob.core.intake import as_array, as_numbers, as_scalar, refuse_rounded
 from jprob.core.labels import is_pandas, refuse_reordered_rows
 
 PyTree: TypeAlias = Any
@@ -20,6 +20,7 @@ Loss: TypeAlias = Callable[[PyTree, PyTree], Array]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SELF_CONTAINED: list[Callable[..., Any]] = []
+_shaped = functools.lru_cache(maxsize=256)(jax.ShapeDtypeStruct)
 
 
 def self_contained(loss: Function) -> Function:
@@ -30,6 +31,10 @@ def self_contained(loss: Function) -> Function:
 
 def as_parameters(name: str, tree: PyTree) -> PyTree:
     """A pytree of float arrays. Lists of numbers and pandas objects are single arrays."""
+    if type(tree) is np.ndarray:
+        return as_array(name, tree)
+    if type(tree) is float:
+        return as_scalar(name, tree)
     return _map_arrays(as_array, name, tree, (list,))
 
 
@@ -54,44 +59,52 @@ def refuse_reordered_examples(data: PyTree, **per_row: Any) -> None:
 
 def refuse_rounded_columns(data: PyTree) -> None:
     """A user's loss sees the data uncentred, so an offset that swamps a column is fatal."""
-    for array in jax.tree.leaves(as_unrounded("data", data)):
-        refuse_rounded("data", array)
+    for name, array in _named_arrays("data", data, (list, tuple))[0].items():
+        refuse_rounded(name, as_numbers(name, array))
 
 
 def as_model(
     loss: Loss, params: PyTree, data: PyTree, *, params_name: str = "params"
 ) -> tuple[Loss, PyTree, PyTree, int]:
-    """The loss as a kernel argument that returns a scalar, the parameters, the data and n.
-
-    Integer data becomes float, where squares cannot overflow, except for the arrays that the loss
-    needs as integers, such as labels that it indexes with.
-    """
+    """The loss as a kernel argument that returns a scalar, the parameters, the data and n."""
     params = as_parameters(params_name, params)
-    floats, n = as_examples("data", data)
     plain, keywords = loss, {}
     if type(loss) is functools.partial and not loss.args:
         plain, keywords = loss.func, loss.keywords
     if any(plain is known for known in _SELF_CONTAINED):
         keywords = {key: as_array(key, value) for key, value in keywords.items()}
-        return jax.tree_util.Partial(plain, **keywords), params, floats, n
+        return jax.tree_util.Partial(plain, **keywords), params, *as_examples("data", data)
     if not callable(loss):
         raise ValueError(f"loss must be a function, got a {type(loss).__name__}.")
+    loss, data, n = traced_on_examples(functools.partial(_traced_loss, loss, params), data)
+    return loss, params, data, n
+
+
+def traced_on_examples(
+    trace: Callable[[PyTree], Function], data: PyTree
+) -> tuple[Function, PyTree, int]:
+    """``trace(examples)`` of a user's function, the examples, and their number.
+
+    Integer data becomes float, where squares cannot overflow, except for the arrays that the
+    function needs as integers, such as labels that it indexes with.
+    """
+    floats, n = as_examples("data", data)
     try:
-        return _traced_loss(loss, params, floats), params, floats, n
+        return trace(floats), floats, n
     except (TypeError, IndexError, ValueError) as error:
         if hasattr(data, "columns"):
             error.add_note("A DataFrame's rows are vectors. To read them by name, pass dict(df).")
         data = as_unrounded("data", data)
         if not any(_is_discrete(leaf) for leaf in jax.tree.leaves(data)):
             raise
-    data = _with_needed_integers(loss, params, data, floats)
-    return _traced_loss(loss, params, data), params, data, n
+    data = _with_needed_integers(trace, data, floats)
+    return trace(data), data, n
 
 
 def one_example(data: PyTree) -> PyTree:
     """The shapes and types of a single example."""
     return jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], jnp.result_type(leaf)), data
+        lambda leaf: _shaped(leaf.shape[1:], jax.dtypes.canonicalize_dtype(leaf.dtype)), data
     )
 
 
@@ -143,6 +156,10 @@ def _map_arrays(
 def _named_arrays(
     name: str, tree: PyTree, sequences: tuple[type, ...]
 ) -> tuple[dict[str, Any], Any]:
+    if type(tree) is tuple and tree and all(type(a) is np.ndarray and a.ndim for a in tree):
+        # The usual (x, y), without the cost of paths.
+        return {f"{name}[{i}]": a for i, a in enumerate(tree)}, jax.tree.structure(tree)
+
     def is_array(node: Any) -> bool:
         return type(node) in sequences and _nested_shape(node) is not None
 
@@ -194,7 +211,7 @@ def _is_discrete(array: Any) -> bool:
     return not jnp.issubdtype(array.dtype, jnp.floating)
 
 
-def _with_needed_integers(loss: Loss, params: PyTree, data: PyTree, floats: PyTree) -> PyTree:
+def _with_needed_integers(trace: Callable[[PyTree], Any], data: PyTree, floats: PyTree) -> PyTree:
     """The data with an array left discrete only if the loss rejects it as floats."""
     given, structure = jax.tree.flatten(data)
     converted = jax.tree.leaves(floats)
@@ -202,7 +219,7 @@ def _with_needed_integers(loss: Loss, params: PyTree, data: PyTree, floats: PyTr
     for position in [i for i, leaf in enumerate(given) if _is_discrete(leaf)]:
         trial = [*leaves[:position], converted[position], *leaves[position + 1 :]]
         try:
-            _traced_loss(loss, params, jax.tree.unflatten(structure, trial))
+            trace(jax.tree.unflatten(structure, trial))
         except (TypeError, IndexError, ValueError):
             leaves[position] = _as_device_integers(given[position])
         else:

@@ -35,7 +35,7 @@ def cross_predict(
 ) -> Array:
     """Predict the ``(n, k)`` targets of each fold from the other folds of its segment."""
     segments, n_segments = segments_of(splitting, len(x))
-    k = len(splitting.folds.groups)
+    k = splitting.folds.count
 
     def fill(predictions: Array, cell: Array) -> tuple[Array, None]:
         inside, in_fold = segments == cell // k, folds == cell % k

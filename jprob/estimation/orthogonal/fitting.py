@@ -175,7 +175,7 @@ def _with_function(
         ]
         return SplitFit(theta, influence, leverage, scores, residuals, u, weights), found + solved
 
-    fits, found = map_checked(one_split, (splitting.repeats, folds))
+    fits, found = map_checked(one_split, (jnp.arange(len(folds)), folds))
     checks += finite(data=data, x=x, init=init, nuisance=start)
     return pooled(fits, splitting.clusters, init), checks + found
 
@@ -190,7 +190,7 @@ def _with_parameters(
     penalty: Callable[[PyTree], Array] | None,
     splitting: Splitting,
 ) -> tuple[OrthogonalResult, list[Check]]:
-    n, d, k = len(jax.tree.leaves(data)[0]), count_components(init), len(splitting.folds.groups)
+    n, d, k = len(jax.tree.leaves(data)[0]), count_components(init), splitting.folds.count
     require_dense(d + count_components(nuisance))
     folds, checks = assign_folds(jax.random.split(key)[0], splitting, n)
     segments, n_segments = segments_of(splitting, n)

@@ -10,11 +10,11 @@ from jax import Array
 from jprob.core.functions import as_function
 from jprob.core.pytrees import (
     PyTree,
-    as_model,
     as_parameters,
     flatten,
     one_example,
     refuse_rounded_columns,
+    traced_on_examples,
     unflatten,
 )
 from jprob.core.status import Check, Status
@@ -63,14 +63,13 @@ def as_nuisance_function(
             raise ValueError(f"{name} must return one number for one example, got {value.size}.")
         return value[0] if scalar else value
 
-    def stand_in(params: PyTree, example: PyTree) -> Array:
-        return jnp.sum(flat(params, jax.tree.map(jnp.zeros_like, nuisance), example))
+    def trace(examples: PyTree) -> NuisanceLoss:
+        return as_function(name, flat, params, nuisance, one_example(examples), source=function)
 
-    given = data
-    _, params, data, n = as_model(stand_in, params, given)
-    refuse_rounded_columns(given)
-    traced = as_function(name, flat, params, nuisance, one_example(data), source=function)
-    return traced, params, data, n
+    params = as_parameters("params", params)
+    traced, examples, n = traced_on_examples(trace, data)
+    refuse_rounded_columns(data)
+    return traced, params, examples, n
 
 
 def as_nuisance(nuisance: PyTree, *, per_row: bool) -> tuple[PyTree, PyTree]:

@@ -120,14 +120,14 @@ def partially_linear(
         outcome,
         treatments,
         x,
-        (_origin(y, outcome), _origin(d, treatments)),
+        np.concatenate([_origin(y, outcome), _origin(d, treatments)]),
         learner,
         splitting,
         as_min_unexplained(min_unexplained, learner),
         power=1 if order == 1 else int(moment),
         scalar=d.ndim == 1,
     )
-    return dataclasses.replace(result, labels=names)
+    return result if names is None else dataclasses.replace(result, labels=names)
 
 
 @kernel("partially_linear", static=("power", "scalar"))
@@ -136,7 +136,7 @@ def _partially_linear(
     y: Array,
     d: Array,
     x: Array,
-    origins: tuple[Any, Any],
+    origins: Array,
     learner: Learner,
     splitting: Splitting,
     min_unexplained: float,
@@ -168,12 +168,12 @@ def _partially_linear(
             leverage=jnp.sum(v * pull, axis=1),
             scores=u[:, None] * phi / unit**power,
             nuisance_scores=jnp.column_stack([u, residuals[:, 1:]]),
-            nuisance=fitted[:, 0] + origins[0][0] - (fitted[:, 1:] + origins[1]) @ theta,
+            nuisance=fitted[:, 0] + origins[0] - (fitted[:, 1:] + origins[1:]) @ theta,
             weights=root**2,
         )
         return fit, fitted, v.T @ v / (root @ root), strength
 
-    fits, fitted, unexplained, strength = jax.lax.map(one_split, (splitting.repeats, folds))
+    fits, fitted, unexplained, strength = jax.lax.map(one_split, (jnp.arange(len(folds)), folds))
     checks += finite(y=y, d=d, x=x) + learner_checks(learner, fitted)
     subject = "the treatment" if k == 1 else "a combination of the treatments"
     checks.append(identified(unexplained, min_unexplained, subject))
@@ -186,7 +186,8 @@ def _origin(given: Any, centred: Array) -> np.ndarray:
     """What centring on the host took from each column; it belongs to the nuisance."""
     if not isinstance(given, np.ndarray):
         return np.zeros(centred.shape[1], centred.dtype)
-    return (np.nan_to_num(given[0]) - np.nan_to_num(centred[0])).astype(centred.dtype)
+    with np.errstate(invalid="ignore"):  # The kernel refuses an infinity.
+        return (given[0] - centred[0]).astype(centred.dtype)
 
 
 def _instruments(v: Array, root: Array, power: int) -> tuple[Array, Array]:

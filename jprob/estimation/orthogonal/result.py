@@ -99,7 +99,7 @@ def pooled(fits: SplitFit, clusters: Labels | None, like: PyTree) -> OrthogonalR
     freedom, correction = None, 1.0
     if clusters is not None:
         totals = functools.partial(
-            jax.ops.segment_sum, segment_ids=clusters.of_rows, num_segments=len(clusters.groups)
+            jax.ops.segment_sum, segment_ids=clusters.of_rows, num_segments=clusters.count
         )
         influence = jax.vmap(totals)(influence)
         freedom = jnp.sum(totals(jnp.ones(len(clusters.of_rows))) > 0) - jnp.ones(())

@@ -1,15 +1,15 @@
 """Split the rows into folds that keep clusters whole, within each segment."""
 
+import dataclasses
 import numbers
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jprob.core.intake import ArrayLike
 from jprob.core.options import as_count
+from jprob.core.results import static_field
 from jprob.core.status import Check, Status
 from jprob.estimation.groups import as_groups, one_per_row
 
@@ -18,20 +18,24 @@ DEFAULT_LABEL_CAP = 10
 MIN_TRAINING_ROWS = 2
 
 
-class Labels(NamedTuple):
-    """Each row's group, numbered from 0, and the groups' numbers, whose length is static."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """Each row's group, numbered from 0, and the most groups that there can be."""
 
     of_rows: Array
-    groups: Array
+    count: int = static_field()
 
 
-class Splitting(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Splitting:
     """How rows are held out. ``folds.of_rows`` is ``(repeats, n)``, or ``None`` for random ones."""
 
     folds: Labels
     clusters: Labels | None
     segments: Labels | None
-    repeats: Array
+    n_repeats: int = static_field()
 
 
 def as_splitting(
@@ -49,7 +53,7 @@ def as_splitting(
     if isinstance(folds, numbers.Number):
         if (count := as_count("folds", folds, minimum=2)) > n:
             raise ValueError(f"folds is {count}, but there are only {n} rows.")
-        fold_labels = Labels(None, _up_to(count))  # type: ignore[arg-type]
+        fold_labels = Labels(None, count)  # type: ignore[arg-type]
     else:
         fold_labels = _as_labels("folds", folds, n, n_folds, stacked=True)
         if n_repeats not in (1, len(fold_labels.of_rows)):
@@ -57,29 +61,30 @@ def as_splitting(
         n_repeats = len(fold_labels.of_rows)
     return Splitting(
         fold_labels,
-        None if clusters is None else Labels(as_groups("clusters", clusters, n)[0], _up_to(n)),
+        None if clusters is None else Labels(as_groups("clusters", clusters, n)[0], n),
         None if segments is None else _as_labels("segments", segments, n, n_segments),
-        _up_to(n_repeats),
+        n_repeats,
     )
 
 
 def assign_folds(key: Array, splitting: Splitting, n: int) -> tuple[Array, list[Check]]:
     """The ``(repeats, n)`` fold labels, and the checks that they can be used."""
-    folds, k = splitting.folds.of_rows, len(splitting.folds.groups)
+    folds, k = splitting.folds.of_rows, splitting.folds.count
+    named = {name: getattr(splitting, name) for name in ("folds", "clusters", "segments")}
     checks = [
         Check(
-            (labels.of_rows < 0) | (labels.of_rows >= len(labels.groups)),
+            (labels.of_rows < 0) | (labels.of_rows >= labels.count),
             Status.BAD_INPUT,
-            f"{name} must be labelled 0 to {len(labels.groups) - 1} when traced. Renumber them"
+            f"{name} must be labelled 0 to {labels.count - 1} when traced. Renumber them"
             + ("." if name == "clusters" else f" or raise n_{name}."),
         )
-        for name, labels in zip(("folds", "clusters", "segments"), splitting[:3], strict=True)
+        for name, labels in named.items()
         if labels is not None and labels.of_rows is not None
     ]
     units = jnp.arange(n) if splitting.clusters is None else splitting.clusters.of_rows
     if folds is None:
         # Each run of k units gets one of every fold: balanced along the rows, and with no sort.
-        turns = jax.random.randint(key, (len(splitting.repeats), n // k + 1), 0, k, jnp.int32)
+        turns = jax.random.randint(key, (splitting.n_repeats, n // k + 1), 0, k, jnp.int32)
         folds = (units + turns[:, units // k]) % k
     elif splitting.clusters is not None:
         first = jax.vmap(lambda row: jax.ops.segment_min(row, units, n)[units])(folds)
@@ -99,7 +104,7 @@ def segments_of(splitting: Splitting, n: int) -> tuple[Array, int]:
     """Each row's segment, and the most segments that there can be."""
     if splitting.segments is None:
         return jnp.zeros(n, jnp.int32), 1
-    return splitting.segments.of_rows, len(splitting.segments.groups)
+    return splitting.segments.of_rows, splitting.segments.count
 
 
 def _as_labels(
@@ -108,11 +113,7 @@ def _as_labels(
     """Folds or segments. Traced ones cannot be renumbered, so they must run from 0 to the cap."""
     if not isinstance(value, jax.core.Tracer):
         codes, count = as_groups(name, value, n, stacked=stacked)
-        return Labels(codes, _up_to(count))
+        return Labels(codes, count)
     labels = one_per_row(name, value, n, stacked=stacked)
     codes = jnp.where(labels == jnp.round(labels), labels, -1).astype(jnp.int32)
-    return Labels(codes, _up_to(as_count(f"n_{name}", DEFAULT_LABEL_CAP if cap is None else cap)))
-
-
-def _up_to(count: int) -> Any:
-    return np.arange(count, dtype=np.int32)
+    return Labels(codes, as_count(f"n_{name}", DEFAULT_LABEL_CAP if cap is None else cap))
