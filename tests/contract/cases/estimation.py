@@ -49,14 +49,19 @@ def constant(x, y):
 
 
 ORDER = {"order": reordered(0, 1)}
+NO_ANSWER = ("first is constant", "one point", "far from the origin")
 SHARED = {
     "bad_inputs": {"domain": changing([1], np.negative)},
     "samples": (0, 1),
-    # Equal columns are not identified, and far from zero they are equal to within rounding.
-    "may_refuse": ("first is constant", "one point", "far from the origin", *OUTLIERS),
-    "unsuited": {"last is constant": "an exact fit is a kink of its errors"},
+    # Equal columns are not identified; at 16384 their variance inflation factor is over 1e8.
+    "may_refuse": NO_ANSWER,
+    "kinks": ("last is constant",),  # An exact fit.
 }
 FIRST_ORDER = {"order": 1, "invariances": ORDER, **SHARED}
+# A row of 1000s has a leverage within about 1e-5 of 1, and a mean of exp(200) under the null.
+FAR_ROW = {"may_refuse": (*NO_ANSWER, "outlier in the first")}
+# A count of 1000 also leaves the scores' covariance singular to float32.
+FAR_ROW_OR_COUNT = {"may_refuse": (*NO_ANSWER, *OUTLIERS)}
 CASES = [
     Case(
         "fit",
@@ -65,21 +70,31 @@ CASES = [
         invariances=ORDER,
         scalings=in_units((1, 0), -1),
         holds={"errors": within(0, np.inf, [2, 3])},
-        **SHARED,
+        **SHARED | FAR_ROW,
     ),
     Case(
         "infer", infer, regression, scalings=in_units((1, 0), -1), holds=NOT_NEGATIVE, **FIRST_ORDER
     ),
     Case(
-        "fit_matrix_free", fit_matrix_free, regression, scalings=in_units((1, 0), -1), **FIRST_ORDER
+        "fit_matrix_free",
+        fit_matrix_free,
+        regression,
+        scalings=in_units((1, 0), -1),
+        **FIRST_ORDER | FAR_ROW,
     ),
-    Case("score_test", pvalue_of(jprob.score_test), regression, holds=UNIT_RANGE, **FIRST_ORDER),
+    Case(
+        "score_test",
+        pvalue_of(jprob.score_test),
+        regression,
+        holds=UNIT_RANGE,
+        **FIRST_ORDER | FAR_ROW_OR_COUNT,
+    ),
     Case(
         "likelihood_ratio_test",
         pvalue_of(jprob.likelihood_ratio_test),
         regression,
         holds=UNIT_RANGE,
-        **FIRST_ORDER,
+        **FIRST_ORDER | FAR_ROW,
     ),
     Case(
         "existence_certificate",

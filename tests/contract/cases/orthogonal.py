@@ -58,7 +58,7 @@ CASES = [
         confounded,
         order=1,
         samples=(0, 1),
-        unsuited={"far from the origin": "the loss itself rounds its residual"},
+        unsuited={"far from the origin": "A is 16384, so its spacing of 0.002 enters each score"},
     ),
     Case(
         "orthogonality_defect",
