@@ -60,7 +60,7 @@ def as_function(name: str, function: Any, *examples: Any, source: Any = None) ->
         return remembered(_traced, (function, function if source is None else source), examples)
     if type(function).__module__.startswith(SELF_CONTAINED):
         return function
-    skeleton = tree.unflatten([0] * len(leaves))
+    skeleton = jax.tree.unflatten(tree, [0] * len(leaves))
     return Partial(_call, remembered(_traced_pytree, skeleton, (leaves, *examples)), leaves)
 
 
@@ -77,7 +77,11 @@ def _traced(functions: tuple[Any, Any], examples: tuple[Any, ...]) -> TracedFunc
 
 def _traced_pytree(skeleton: Any, examples: tuple[Any, ...]) -> TracedFunction:
     tree = jax.tree.structure(skeleton)
-    return _trace(lambda leaves, *args: tree.unflatten(leaves)(*args), examples, tree, tree)
+
+    def function(leaves: list[Any], *args: Any) -> Any:
+        return jax.tree.unflatten(tree, leaves)(*args)
+
+    return _trace(function, examples, tree, tree)
 
 
 def _call(function: TracedFunction, *args: Any) -> Any:

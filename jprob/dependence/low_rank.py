@@ -12,6 +12,7 @@ from jax import Array
 
 from jprob.core.fixed_point import Step, solve_fixed_point, symmetric_scaling_step
 from jprob.core.intake import probabilities
+from jprob.core.long_sums import dot_in_runs
 from jprob.core.stopping import Stopping
 from jprob.dependence.grid import atom_sums, pair_sums
 
@@ -61,7 +62,7 @@ def _apply(factors: tuple[Array, ...], f: Array) -> Array:
     own = jnp.exp(f) / len(f)
     diagonal = jnp.prod(jnp.stack([jnp.sum(factor**2, axis=1) for factor in factors]), axis=0)
     if len(factors) == 1:
-        product = factors[0] @ (own @ factors[0])
+        product = factors[0] @ dot_in_runs(own, factors[0])
     else:
         product = pair_sums(factors[0], factors[1], atom_sums(factors[0].T, factors[1], f))
     # The true kernel is positive, so the other rows add at least nothing. A tie is a lone point.

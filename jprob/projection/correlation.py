@@ -15,6 +15,7 @@ from jprob.core.fixed_point import Step, solve_fixed_point
 from jprob.core.implicit import envelope, implicit_solution
 from jprob.core.intake import ArrayLike, as_array
 from jprob.core.kernel import kernel
+from jprob.core.long_sums import dot
 from jprob.core.results import Result
 from jprob.core.status import Check
 from jprob.core.stopping import DEFAULT_MAX_ITER, Stopping, as_stopping
@@ -93,8 +94,8 @@ def _maximal_correlation(
     best = found.point, related
     value = unit * envelope(_correlation, _stretch(fixed, found.point), best, matrix)
     # Two more half steps set the scores of the levels whose weight is too small to steer.
-    u = _contrast(jnp.where(related, matrix @ _direction(best, matrix), any_u), root_p)
-    v = _contrast(jnp.where(related, u @ matrix, any_v), root_q)
+    u = _contrast(jnp.where(related, dot(matrix, _direction(best, matrix)), any_u), root_p)
+    v = _contrast(jnp.where(related, dot(u, matrix), any_v), root_q)
     rows, columns = ratio(u, root_p), ratio(v, root_q)
     sign = jnp.where(rows[jnp.argmax(jnp.abs(rows) > CLEAR_SCORE)] < 0, -1, 1)
     result = MaximalCorrelation(
@@ -107,10 +108,10 @@ def _maximal_correlation(
 
 
 def _step(v: Array, related: Array, matrix: Array) -> Step:
-    image = matrix @ v
-    square = jnp.where(related, image @ image, 1)
-    move = jnp.where(related, image @ matrix / square - v, -v)
-    dual = (jnp.log(square) - v @ v) / (2 * DUAL_NOISE)
+    image = dot(matrix, v)
+    square = jnp.where(related, dot(image, image), 1)
+    move = jnp.where(related, dot(image, matrix) / square - v, -v)
+    dual = (jnp.log(square) - dot(v, v)) / (2 * DUAL_NOISE)
     # A whole step would swing the length of v about 1 for ever.
     return Step(move / 2, jnp.full_like(v, 2), dual, jnp.linalg.norm(move / 2))
 
@@ -128,13 +129,13 @@ def _correlation(best: tuple[Array, Array], held: Array, moving: Array) -> Array
 
 
 def _stretch(matrix: Array, v: Array) -> Array:
-    return safe_sqrt(ratio(jnp.sum((matrix @ v) ** 2), v @ v))
+    return safe_sqrt(ratio(jnp.sum(dot(matrix, v) ** 2), dot(v, v)))
 
 
 def _contrast(vector: Array, root: Array) -> Array:
     """The unit vector along the part that is orthogonal to the unit vector ``root``."""
-    vector = vector - root * (root @ vector)
-    return ratio(vector, safe_sqrt(vector @ vector))
+    vector = vector - root * dot(root, vector)
+    return ratio(vector, safe_sqrt(dot(vector, vector)))
 
 
 def _arbitrary_contrast(root: Array) -> Array:

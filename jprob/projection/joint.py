@@ -8,6 +8,7 @@ from jax import Array
 from jprob.core import checks
 from jprob.core.fixed_point import FixedPoint
 from jprob.core.intake import probabilities
+from jprob.core.long_sums import column_sums
 from jprob.core.status import Check, Status
 from jprob.core.stopping import Stopping
 from jprob.projection.layouts import ratio
@@ -29,7 +30,7 @@ class Joint(NamedTuple):
     def of(cls, counts: Array) -> Self:
         cells = probabilities(counts, counts.size)
         rows = jnp.sum(cells, axis=1)
-        return cls(cells, rows, jnp.sum(cells, axis=0), ratio(cells, rows[:, None]))
+        return cls(cells, rows, column_sums(cells), ratio(cells, rows[:, None]))
 
 
 def convergence_checks(found: FixedPoint, stopping: Stopping) -> list[Check]:

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jprob.core.long_sums import MAX_PLAIN_LENGTH, column_sums
+
 # A scatter adds its terms one by one, and float32 loses digits in longer runs than this.
 MAX_RUN = 64
 # Partial sums held per row, at most.
@@ -23,7 +25,11 @@ class Grid:
     axes: tuple[tuple[int, ...], ...] = dataclasses.field(metadata={"static": True})
 
     def total(self, cells: Array, k: int) -> Array:
-        return jnp.sum(cells, axis=self._others(k)).ravel()
+        others = self._others(k)
+        if others[:1] == (0,) and len(cells) > MAX_PLAIN_LENGTH:
+            later = jnp.sum(cells, axis=others[1:])
+            return column_sums(later.reshape(len(cells), -1))
+        return jnp.sum(cells, axis=others).ravel()
 
     def largest(self, cells: Array, k: int) -> Array:
         return jnp.max(cells, axis=self._others(k)).ravel()

@@ -7,6 +7,9 @@ from jax import Array
 
 from jprob.projection.layouts import Grid, Layout
 
+# A longer product may round a margin by more than the default tolerance.
+MAX_FACTORED_SIDE = 3000
+
 
 class Rewritten(NamedTuple):
     """Cells in any layout. Each scaling rewrites them."""
@@ -48,6 +51,7 @@ Scalable: TypeAlias = Rewritten | Factored
 
 def scalable(layout: Layout, cells: Array) -> Scalable:
     """The cells, not yet scaled."""
-    if isinstance(layout, Grid) and cells.ndim == 2 and layout.axes == ((0,), (1,)):
+    is_matrix = isinstance(layout, Grid) and cells.ndim == 2 and layout.axes == ((0,), (1,))
+    if is_matrix and max(cells.shape) <= MAX_FACTORED_SIDE:
         return Factored(cells, *(jnp.ones(n, cells.dtype) for n in cells.shape))
     return Rewritten(layout, cells)

@@ -10,7 +10,6 @@ that the non-zero cells allow, no such table exists (Farkas's lemma).
 """
 
 import functools
-import operator
 from typing import NamedTuple
 
 import jax
@@ -19,6 +18,7 @@ from jax import Array
 
 from jprob.core.control import only_if
 from jprob.core.fixed_point import Step, scaling_step, solve_fixed_point
+from jprob.core.long_sums import dot
 from jprob.core.stopping import Stopping
 from jprob.projection.layouts import Layout, split_like, spread_sum
 from jprob.projection.scalable import Scalable, scalable
@@ -171,14 +171,15 @@ def _sweep(layout: Layout, log_cells: Array, shares: list[Array]) -> tuple[Array
 
 def _step(layout: Layout, cells: Array, shares: list[Array], z: Array) -> Step:
     first, *others = shares
-    factors = [layout.spread(jnp.exp(part), k) for k, part in enumerate(split_like(z, shares))]
-    cells = functools.reduce(operator.mul, factors[1:], cells)
-    balance = jnp.where(first > 0, first / layout.total(cells, 0), 1)
-    cells = cells * layout.spread(balance, 0)
-    ratios = [jnp.where(t > 0, layout.total(cells, k) / t, 1) for k, t in enumerate(others, 1)]
+    table = scalable(layout, cells)
+    for k, part in enumerate(split_like(z, shares)[1:], 1):
+        table = table.scaled(jnp.exp(part), k)
+    balance = jnp.where(first > 0, first / table.total(0), 1)
+    table = table.scaled(balance, 0)
+    ratios = [jnp.where(t > 0, table.total(k) / t, 1) for k, t in enumerate(others, 1)]
     relative = jnp.concatenate([jnp.ones_like(first), *ratios])
     mass = jnp.concatenate([jnp.zeros_like(first), *others])
-    dual = mass @ z + first @ jnp.log(balance)
+    dual = dot(mass, z) + dot(first, jnp.log(balance))
     step = scaling_step(jnp.log(relative), mass, dual / DUAL_NOISE)
     error = _largest_error(mass * (relative - 1), shares)
     error = jnp.where(jnp.isfinite(dual + jnp.sum(step.move)), error, jnp.nan)

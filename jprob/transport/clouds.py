@@ -16,6 +16,7 @@ from jprob.core.intake import (
     probabilities,
     refuse_reordered_columns,
 )
+from jprob.core.long_sums import dot
 from jprob.core.status import Check
 from jprob.core.stopping import Stopping
 from jprob.transport.coarse import coarse_potential
@@ -96,7 +97,7 @@ def centred(clouds: Clouds) -> Centred:
     # Subtracting a point of the cloud first is exact, where a rounded mean is not.
     x_anchor, y_anchor = jax.lax.stop_gradient((x[jnp.argmax(a)], y[jnp.argmax(b)]))
     x, y = x - x_anchor[None, :], y - y_anchor[None, :]
-    x_mean, y_mean = a @ x, b @ y
+    x_mean, y_mean = dot(a, x), dot(b, y)
     gap = (x_anchor - y_anchor) + (x_mean - y_mean)
     return Centred(x - x_mean[None, :], y - y_mean[None, :], a, b, None, gap)
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.implicit import envelope, implicit_solution
+from jprob.core.long_sums import dot
 from jprob.core.status import Check, Status
 from jprob.core.stopping import Stopping
 from jprob.transport.problem import Problem
@@ -27,7 +28,7 @@ MAX_PLAN_NOISE = 0.1
 def value(problem: Problem, solution: Solution) -> Array:
     """The regularised cost."""
     a, b = jax.lax.stop_gradient((problem.a, problem.b))
-    return envelope(_dual, a @ solution.f + b @ solution.g, solution, problem)
+    return envelope(_dual, dot(a, solution.f) + dot(b, solution.g), solution, problem)
 
 
 def potentials(problem: Problem, solution: Solution) -> tuple[Array, Array]:
@@ -42,7 +43,7 @@ def transport_cost(problem: Problem, solution: Solution) -> Array:
     def on_block(costs: Array, a: Array, base_f: Array, log_u: Array) -> tuple[None, Array]:
         density = _density(costs, plan._replace(base_f=base_f, log_u=log_u), problem.epsilon)
         row_sums, _ = row_and_column_sums(density, a, scaled_b)
-        return None, (a / row_sums) @ ((density * costs) @ scaled_b)
+        return None, dot(a / row_sums, dot(density * costs, scaled_b))
 
     return problem.costs.scan(on_block, problem.a, plan.base_f, plan.log_u)[1]
 
@@ -125,8 +126,9 @@ def _dual(solution: Solution, held: Problem, moving: Problem) -> Array:
     def on_block(costs: Array, a: Array, base_f: Array, log_u: Array) -> tuple[None, Array]:
         density = _density(costs, plan._replace(base_f=base_f, log_u=log_u), epsilon)
         row_sums, _ = row_and_column_sums(density, a, held.b * jnp.exp(z))
-        return None, epsilon * (a @ (log_u - jnp.log(row_sums)))
+        return None, epsilon * dot(a, log_u - jnp.log(row_sums))
 
     _, rows = moving.costs.scan(on_block, held.a, plan.base_f, plan.log_u)
     held_f, held_g = potentials(held, solution)
-    return rows + epsilon * (held.b @ (plan.log_v + z)) + moving.a @ held_f + moving.b @ held_g
+    weighted = dot(moving.a, held_f) + dot(moving.b, held_g)
+    return rows + epsilon * dot(held.b, plan.log_v + z) + weighted

@@ -20,6 +20,7 @@ from jprob.core.annealing import anneal, hottest_epsilon
 from jprob.core.control import only_if
 from jprob.core.fixed_point import Step, scaling_step, solve_fixed_point, symmetric_scaling_step
 from jprob.core.intake import probabilities
+from jprob.core.long_sums import dot
 from jprob.core.reductions import sums
 from jprob.core.stopping import Stopping
 from jprob.core.units import divide
@@ -101,8 +102,8 @@ def exponent(costs: Array, base_f: Array, base_g: Array, epsilon: Array) -> Arra
 
 def row_and_column_sums(kernel: Array, a: Array, scaled_b: Array) -> tuple[Array, Array]:
     """r = K v, and this block's part of t = K'(a / r)."""
-    row_sums = jnp.maximum(kernel @ scaled_b, jnp.finfo(a.dtype).tiny)
-    return row_sums, (a / row_sums) @ kernel
+    row_sums = jnp.maximum(dot(kernel, scaled_b), jnp.finfo(a.dtype).tiny)
+    return row_sums, dot(a / row_sums, kernel)
 
 
 def soft_minimum(costs: Costs, b: Array, g: Array, epsilon: Array) -> Array:
@@ -112,9 +113,9 @@ def soft_minimum(costs: Costs, b: Array, g: Array, epsilon: Array) -> Array:
         gaps = costs - g[None, :]
         least = jax.lax.stop_gradient(jnp.min(jnp.where(b > 0, gaps, jnp.inf), axis=1))
         exponents = jnp.where(b > 0, divide(least[:, None] - gaps, epsilon), 0)
-        shortfall = jnp.expm1(exponents) @ b
+        shortfall = dot(jnp.expm1(exponents), b)
         near_one = jnp.log1p(jnp.maximum(shortfall, -0.5))
-        log_mean = jnp.where(shortfall > -0.5, near_one, jnp.log(jnp.exp(exponents) @ b))
+        log_mean = jnp.where(shortfall > -0.5, near_one, jnp.log(dot(jnp.exp(exponents), b)))
         return least - epsilon * log_mean, None
 
     return costs.scan(on_block, jnp.ones(costs.shape[0]))[0]
