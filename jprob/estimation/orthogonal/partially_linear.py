@@ -136,7 +136,7 @@ def _partially_linear(
     y: Array,
     d: Array,
     x: Array,
-    origins: Array,
+    origins: ArrayLike,
     learner: Learner,
     splitting: Splitting,
     min_unexplained: float,
