@@ -7,6 +7,7 @@ from jax import Array
 from jprob.core.costs import Cost, cost_matrix
 from jprob.core.intake import ArrayLike, probabilities
 from jprob.core.kernel import kernel
+from jprob.core.matching import best_matching
 from jprob.core.memory import require_fit
 from jprob.core.results import Result
 from jprob.core.status import Check, Status
@@ -73,17 +74,15 @@ def _optimal_transport(clouds: Clouds) -> tuple[AssignmentResult, list[Check]]:
     fixed = jax.lax.stop_gradient(clouds)
     if _is_sorting(clouds):
         rows, columns = jnp.argsort(fixed.x[:, 0]), jnp.argsort(fixed.y[:, 0])
+        assignment = jnp.zeros(len(x), jnp.int32).at[rows].set(columns.astype(jnp.int32))
         finite = jnp.array(True)
     else:
-        from optax.assignment import hungarian_algorithm
-
         moved = centred(fixed)
         matrix = cost_matrix(moved.cost, moved.x, moved.y)
         finite = jnp.all(jnp.isfinite(matrix))
         # The search would never end on a NaN.
         matrix = jnp.where(finite, matrix, 1 - jnp.eye(len(x)))
-        rows, columns = hungarian_algorithm(_priced(matrix))
-    assignment = jnp.zeros(len(x), jnp.int32).at[rows].set(columns.astype(jnp.int32))
+        assignment, _ = best_matching(_priced(matrix))
     pairs = jax.vmap(lambda p, q: cost_matrix(cost, p[None, :], q[None, :]))(x, y[assignment])
     result = AssignmentResult(value=jnp.mean(pairs), assignment=assignment)
     bad_cost = Check(
@@ -95,9 +94,9 @@ def _optimal_transport(clouds: Clouds) -> tuple[AssignmentResult, list[Check]]:
 
 
 def _priced(matrix: Array) -> Array:
-    """The costs less Sinkhorn's potentials: the same matching is best, and the search is short."""
+    """The costs less a price per column: the same matching is best, and the search is short."""
     if len(matrix) < LEAST_PRICED_POINTS:
-        return matrix
+        return matrix - jnp.min(matrix, axis=0, keepdims=True)
     least = jnp.min(matrix, axis=1, keepdims=True)
     matrix -= least
     weights = probabilities(None, len(matrix))
