@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jprob.core.control import anywhere
+from jprob.core.reductions import anywhere
 from jprob.core.status import Check, Status
 
 

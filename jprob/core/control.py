@@ -1,35 +1,13 @@
-"""Predicates and branches that stay cheap, under ``vmap`` too."""
+"""Branches that stay cheap, under ``vmap`` too."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 State = TypeVar("State")
-
-# XLA reduces up to this many entries in one operation.
-SHORT_MASK = 32
-
-
-def anywhere(*masks: ArrayLike) -> list[Array]:
-    """``jnp.any`` of each mask, all of one size, in a single pass.
-
-    On a CPU, XLA stores a lone mask and reduces it in several stages, each compiled apart. A
-    reduction with several results is one loop, and takes a tenth of the time to compile and to run.
-    """
-    flags = [jnp.ravel(mask).astype(jnp.int32) for mask in masks]
-    if flags[0].size <= SHORT_MASK:
-        return [jnp.any(jnp.asarray(mask)) for mask in masks]
-    if len(masks) == 1:
-        return [jnp.logical_or(*anywhere(flags[0], 2 * flags[0]))]
-    found = jax.lax.reduce(
-        flags, [np.int32(0)] * len(flags), lambda a, b: list(map(jax.lax.bitwise_or, a, b)), [0]
-    )
-    return [flag != 0 for flag in found]
 
 
 def only_if(needed: Array, update: Callable[[State], State], state: State) -> State:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jprob.core.control import anywhere
+from jprob.core.reductions import anywhere
 
 
 class Status(enum.IntEnum):

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core import checks
-from jprob.core.control import anywhere
 from jprob.core.functions import as_function
 from jprob.core.intake import ArrayLike, as_optional_scalar, float_type
 from jprob.core.kernel import kernel
+from jprob.core.reductions import anywhere
 from jprob.core.status import Check, Status
 from jprob.frontiers.histograms import as_histograms, normalised, sum_terms
 

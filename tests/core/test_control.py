@@ -2,7 +2,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jprob.core.control import anywhere, only_if
+from jprob.core.control import only_if
+from jprob.core.reductions import anywhere
 
 
 def test_only_the_lanes_that_need_it_are_updated_and_none_pays_when_none_does():
