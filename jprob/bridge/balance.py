@@ -5,8 +5,8 @@ from jax import Array
 
 from jprob.bridge.reduction import reduce_cost
 from jprob.core.control import only_if
-from jprob.core.intake import probabilities
 from jprob.core.stopping import Stopping
+from jprob.core.units import probabilities
 from jprob.transport.problem import Costs, Problem
 from jprob.transport.solver import solve
 

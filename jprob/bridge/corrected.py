@@ -7,12 +7,13 @@ from jax import Array
 from jprob.bridge.chaos import N_MATRICES, Operator, decompose, plan_stopping, solve_operator
 from jprob.bridge.problem import Eta, Matrices, Problem, as_problem, common_size, matrices_of
 from jprob.core.costs import Cost
-from jprob.core.intake import ArrayLike, probabilities
+from jprob.core.intake import ArrayLike
 from jprob.core.kernel import kernel
 from jprob.core.memory import require_fit
 from jprob.core.results import Result
 from jprob.core.status import Check, Status
 from jprob.core.stopping import Stopping
+from jprob.core.units import probabilities
 from jprob.transport import problem as transport
 
 # The expansion assumes that each point has many likely partners. A point's isolation is the chance

@@ -94,16 +94,6 @@ def as_weights(name: str, value: ArrayLike | None, n: int) -> Array | None:
     return weights if weights.ndim == 1 else weights.reshape(n)
 
 
-def probabilities(weights: Array | None, n: int) -> Array:
-    """Inside a kernel: the weights scaled to sum to one, or ``n`` equal ones."""
-    if weights is None:
-        return jnp.full(n, 1 / n, float_type())
-    # Scaled first, since the sum could overflow; by a number whose reciprocal does not underflow.
-    largest_divisor = 0.5 / jnp.finfo(weights.dtype).tiny
-    weights = weights / jnp.minimum(jax.lax.stop_gradient(jnp.max(weights)), largest_divisor)
-    return weights / jnp.sum(weights)
-
-
 def as_points(name: str, value: ArrayLike, *, centre: bool = False) -> Array:
     """An ``(n, d)`` float array; ``(n,)`` means ``(n, 1)``.
 

@@ -43,3 +43,18 @@ def ratio(numerator: Array, denominator: Array) -> Array:
 def power_or_zero(values: Array, exponent: float) -> Array:
     """``values ** exponent`` where they are positive and 0 elsewhere, as in a pseudo-inverse."""
     return jnp.where(values > 0, jnp.where(values > 0, values, 1) ** exponent, 0)
+
+
+def probabilities(weights: Array | None, n: int) -> Array:
+    """The weights scaled to sum to one, or ``n`` equal ones."""
+    if weights is None:
+        return jnp.full(n, 1 / n, float)
+    # Scaled first, since the sum could overflow; by a number whose reciprocal does not underflow.
+    largest_divisor = 0.5 / jnp.finfo(weights.dtype).tiny
+    weights = weights / jnp.minimum(jax.lax.stop_gradient(jnp.max(weights)), largest_divisor)
+    return weights / jnp.sum(weights)
+
+
+def not_below_zero(value: Array) -> Array:
+    """Remove a negative rounding error from a non-negative quantity, and keep its derivatives."""
+    return value - jax.lax.stop_gradient(jnp.minimum(value, 0))

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jprob.core.intake import probabilities
 from jprob.core.stopping import Stopping
+from jprob.core.units import probabilities
 from jprob.dependence import tensor
 from jprob.dependence.derivatives import zero_with_derivative
 from jprob.dependence.estimate import Estimate, tighter

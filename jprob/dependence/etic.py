@@ -15,11 +15,11 @@ from jprob.core.kernel import kernel
 from jprob.core.options import as_count, as_key
 from jprob.core.status import Check, Status
 from jprob.core.stopping import Stopping, as_stopping
+from jprob.core.units import not_below_zero
 from jprob.dependence import dense
 from jprob.dependence.estimate import Accuracy, Estimate
 from jprob.dependence.methods import Method, choose_method
 from jprob.dependence.variable import Variable, as_variable
-from jprob.transport.divergence import not_below_zero
 
 # The value's error is of the order of the square of these.
 DEFAULT_TOL = {"float32": 1e-3, "float64": 1e-7}

@@ -12,10 +12,10 @@ from jax import Array
 
 from jprob.core.blocks import sum_blocks
 from jprob.core.fixed_point import FixedPoint
-from jprob.core.intake import probabilities
 from jprob.core.memory import block_rows
 from jprob.core.sorting import sorted_values
 from jprob.core.stopping import Stopping
+from jprob.core.units import probabilities
 from jprob.dependence import low_rank, tensor
 from jprob.dependence.estimate import Estimate, tighter
 from jprob.dependence.grid import Sums, atom_mean, atom_sums, pair_sums

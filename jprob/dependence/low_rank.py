@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.fixed_point import Step, solve_fixed_point, symmetric_scaling_step
-from jprob.core.intake import probabilities
 from jprob.core.long_sums import dot_in_runs
 from jprob.core.stopping import Stopping
+from jprob.core.units import probabilities
 from jprob.dependence.grid import atom_sums, pair_sums
 
 

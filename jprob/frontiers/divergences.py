@@ -4,9 +4,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core import checks
-from jprob.core.intake import ArrayLike, as_array, as_scalar, probabilities
+from jprob.core.intake import ArrayLike, as_array, as_scalar
 from jprob.core.kernel import kernel
 from jprob.core.status import Check, Status
+from jprob.core.units import probabilities
 from jprob.frontiers.histograms import (
     as_histograms,
     floored_log,

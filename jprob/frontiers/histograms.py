@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jprob.core.intake import ArrayLike, as_array, probabilities
+from jprob.core.intake import ArrayLike, as_array
 from jprob.core.memory import how_many_fit
 from jprob.core.reductions import anywhere
+from jprob.core.units import probabilities
 
 # Beyond this |u| the closed forms lose under two digits; within it the series is short.
 SERIES_RADIUS = 0.25

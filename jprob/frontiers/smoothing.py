@@ -4,10 +4,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core import checks
-from jprob.core.intake import ArrayLike, as_array, as_scalar, probabilities
+from jprob.core.intake import ArrayLike, as_array, as_scalar
 from jprob.core.kernel import kernel
 from jprob.core.options import as_choice
 from jprob.core.status import Check, Status
+from jprob.core.units import probabilities
 
 ADDED_COUNTS = {"empirical": 0.0, "laplace": 1.0, "krichevsky_trofimov": 0.5}
 # These look at the exact value of each count, which must then be a whole number.

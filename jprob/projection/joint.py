@@ -7,10 +7,10 @@ from jax import Array
 
 from jprob.core import checks
 from jprob.core.fixed_point import FixedPoint
-from jprob.core.intake import probabilities
 from jprob.core.long_sums import column_sums
 from jprob.core.status import Check, Status
 from jprob.core.stopping import Stopping
+from jprob.core.units import probabilities
 from jprob.projection.layouts import ratio
 
 # A few rounding errors: the answer's own error is larger when the variables nearly determine

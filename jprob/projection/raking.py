@@ -10,10 +10,9 @@ from jax import Array
 
 from jprob.core import checks
 from jprob.core.implicit import envelope, implicit_solution
-from jprob.core.intake import probabilities
 from jprob.core.status import Check, Status
 from jprob.core.stopping import Stopping
-from jprob.core.units import divide, unit_of
+from jprob.core.units import divide, probabilities, unit_of
 from jprob.projection.layouts import Layout, ratio, split_like, spread_sum
 from jprob.projection.scaling import Scaling, scale_to_margins
 

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 
 from jprob.core import checks
-from jprob.core.intake import ArrayLike, as_array, as_numbers, as_weights, probabilities
+from jprob.core.intake import ArrayLike, as_array, as_numbers, as_weights
 from jprob.core.kernel import kernel
 from jprob.core.labels import is_pandas, refuse_reordered_rows
 from jprob.core.results import Result
 from jprob.core.status import Check, Status
 from jprob.core.stopping import DEFAULT_MAX_ITER, Stopping, as_stopping
-from jprob.core.units import divide, unit_of
+from jprob.core.units import divide, probabilities, unit_of
 from jprob.projection.labels import codes_of, is_labelled
 from jprob.projection.layouts import Grid, Rows, ratio
 from jprob.projection.raking import DEFAULT_TOL, Names, rake_cells

@@ -9,10 +9,9 @@ from jprob.core.kernel import kernel
 from jprob.core.outliers import draw_in_lone_outlier
 from jprob.core.pairwise import Kernels, gaussian
 from jprob.core.status import Check
-from jprob.core.units import standardised
+from jprob.core.units import not_below_zero, standardised
 from jprob.resampling.line import energy_on_a_line
 from jprob.resampling.tiles import as_tiles, half_pair_sum, tile_rows
-from jprob.transport.divergence import not_below_zero
 
 
 def mmd_squared(

@@ -5,13 +5,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.costs import Cost, cost_matrix
-from jprob.core.intake import ArrayLike, probabilities
+from jprob.core.intake import ArrayLike
 from jprob.core.kernel import kernel
 from jprob.core.matching import best_matching
 from jprob.core.memory import require_fit
 from jprob.core.results import Result
 from jprob.core.status import Check, Status
 from jprob.core.stopping import Stopping
+from jprob.core.units import probabilities
 from jprob.transport.clouds import Clouds, centred, prepare_costs, take_clouds
 from jprob.transport.problem import DENSE_MATRICES, Costs
 from jprob.transport.solver import solve

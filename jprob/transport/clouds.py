@@ -8,17 +8,11 @@ from jax import Array
 
 from jprob.core import checks
 from jprob.core.costs import Cost, as_cost, is_default_cost
-from jprob.core.intake import (
-    ArrayLike,
-    as_clouds,
-    as_points,
-    as_weights,
-    probabilities,
-    refuse_reordered_columns,
-)
+from jprob.core.intake import ArrayLike, as_clouds, as_points, as_weights, refuse_reordered_columns
 from jprob.core.long_sums import dot
 from jprob.core.status import Check
 from jprob.core.stopping import Stopping
+from jprob.core.units import probabilities
 from jprob.transport.coarse import coarse_potential
 from jprob.transport.problem import Costs, Problem
 from jprob.transport.solver import Solution, solve

@@ -1,7 +1,5 @@
 """The Sinkhorn divergence: the entropic cost with its bias removed."""
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jprob.core import checks
@@ -10,6 +8,7 @@ from jprob.core.intake import ArrayLike, as_optional_scalar
 from jprob.core.kernel import kernel
 from jprob.core.status import Check
 from jprob.core.stopping import DEFAULT_MAX_ITER, Stopping, as_stopping
+from jprob.core.units import not_below_zero
 from jprob.transport import outputs
 from jprob.transport.clouds import (
     Clouds,
@@ -88,8 +87,3 @@ def entropic_value(
     solution = solve_from(prepared, init, stopping, symmetric=symmetric)
     failures = outputs.solver_checks(problem, solution, mean_cost, stopping)
     return outputs.value(problem, solution), failures
-
-
-def not_below_zero(value: Array) -> Array:
-    """Remove a negative rounding error from a non-negative quantity, and keep its derivatives."""
-    return value - jax.lax.stop_gradient(jnp.minimum(value, 0))

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jprob.core.costs import Cost, cost_matrix, is_default_cost
-from jprob.core.intake import ArrayLike, probabilities
+from jprob.core.intake import ArrayLike
 from jprob.core.kernel import kernel
 from jprob.core.options import import_extra
 from jprob.core.status import Check, Status
+from jprob.core.units import probabilities
 from jprob.transport.clouds import Clouds
 from jprob.transport.problem import Costs
 from jprob.transport.solver import soft_minimum

@@ -7,12 +7,13 @@ from jax import Array
 
 from jprob.core import checks
 from jprob.core.costs import Cost
-from jprob.core.intake import ArrayLike, as_array, as_optional_scalar, as_weights, probabilities
+from jprob.core.intake import ArrayLike, as_array, as_optional_scalar, as_weights
 from jprob.core.kernel import kernel
 from jprob.core.memory import require_fit
 from jprob.core.results import Result
 from jprob.core.status import Check
 from jprob.core.stopping import DEFAULT_MAX_ITER, Stopping, as_stopping
+from jprob.core.units import probabilities
 from jprob.transport import ott_interop, outputs
 from jprob.transport.clouds import (
     Clouds,

@@ -19,11 +19,10 @@ from jax import Array
 from jprob.core.annealing import anneal, hottest_epsilon
 from jprob.core.control import only_if
 from jprob.core.fixed_point import Step, scaling_step, solve_fixed_point, symmetric_scaling_step
-from jprob.core.intake import probabilities
 from jprob.core.long_sums import dot
 from jprob.core.reductions import sums
 from jprob.core.stopping import Stopping
-from jprob.core.units import divide
+from jprob.core.units import divide, probabilities
 from jprob.transport.problem import Costs, Problem
 
 # A log-scaling past this is absorbed into the bases, well before float32 overflows.

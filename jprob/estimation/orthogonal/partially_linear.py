@@ -11,11 +11,12 @@ from jax import Array
 from jprob.core.checks import finite
 from jprob.core.columns import column_scales
 from jprob.core.factorisations import inverse_and_log_det
-from jprob.core.intake import ArrayLike, as_numbers, as_points, probabilities
+from jprob.core.intake import ArrayLike, as_numbers, as_points
 from jprob.core.kernel import kernel
 from jprob.core.labels import refuse_reordered_rows
 from jprob.core.options import as_count, as_key
 from jprob.core.status import Check, Status
+from jprob.core.units import probabilities
 from jprob.estimation.orthogonal.crossfit import (
     as_controls,
     as_min_unexplained,

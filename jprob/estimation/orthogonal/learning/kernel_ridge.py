@@ -10,11 +10,10 @@ from jax.tree_util import Partial
 from jprob.core.blocks import map_blocks, sum_blocks
 from jprob.core.columns import column_scales
 from jprob.core.factorisations import constant_eigh, inverse_cholesky
-from jprob.core.intake import probabilities
 from jprob.core.memory import require_fit
 from jprob.core.results import static_field
 from jprob.core.status import Check
-from jprob.core.units import power_or_zero
+from jprob.core.units import power_or_zero, probabilities
 from jprob.estimation.orthogonal.learning.base import BLOCK_ROWS, Learner, Predictor
 from jprob.estimation.orthogonal.learning.inputs import Inputs, fit_inputs
 from jprob.estimation.orthogonal.learning.penalty import Data, leave_one_out_penalties

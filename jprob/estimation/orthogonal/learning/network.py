@@ -10,10 +10,9 @@ from jax.tree_util import Partial
 from jprob.core.blocks import map_blocks
 from jprob.core.checks import positive
 from jprob.core.columns import column_scales
-from jprob.core.intake import probabilities
 from jprob.core.results import static_field
 from jprob.core.status import Check
-from jprob.core.units import power_or_zero
+from jprob.core.units import power_or_zero, probabilities
 from jprob.estimation.orthogonal.learning.base import BLOCK_ROWS, Learner, Predictor
 from jprob.estimation.orthogonal.learning.inputs import Inputs, fit_inputs
 

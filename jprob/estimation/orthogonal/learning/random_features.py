@@ -15,7 +15,7 @@ from jax import Array
 
 from jprob.core.blocks import sum_blocks
 from jprob.core.factorisations import cholesky
-from jprob.core.intake import probabilities
+from jprob.core.units import probabilities
 from jprob.estimation.orthogonal.learning.base import BLOCK_ROWS
 from jprob.estimation.orthogonal.learning.inputs import INPUTS_PER_COLUMN
 from jprob.estimation.orthogonal.learning.penalty import Data

@@ -8,9 +8,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jprob.core.columns import column_scales, principal_axes
-from jprob.core.intake import probabilities
 from jprob.core.status import Check, Status
-from jprob.core.units import power_or_zero
+from jprob.core.units import power_or_zero, probabilities
 from jprob.estimation.orthogonal.learning.base import Learner, Predictor
 from jprob.estimation.orthogonal.learning.penalty import leave_one_out_penalties
 
