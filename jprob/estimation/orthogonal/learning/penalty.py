@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jprob.core.blocks import sum_blocks
+from jprob.core.control import in_any_lane
 from jprob.core.factorisations import inverse_cholesky
 from jprob.core.units import power_or_zero
 from jprob.estimation.orthogonal.learning.base import BLOCK_ROWS
@@ -35,10 +36,13 @@ def leave_one_out_penalties(
         data: The ``(n, p)`` rows, the ``(n, k)`` centred targets, and weights that sum to one.
         spectrum: The eigenvalues and eigenvectors of the features' weighted covariance.
     """
-    errors = _errors(features, data, spectrum)
-    tie = jnp.maximum(jnp.sum(data[2] ** 2), MIN_TIE)
-    votes = jax.nn.softmax(-jnp.log(errors + jnp.finfo(errors.dtype).eps ** 2) / tie, axis=1)
-    return jnp.exp(votes @ jnp.asarray(np.log(PENALTY_GRID), errors.dtype))
+    votes = _votes(_errors(features, data, spectrum), data[2])
+    return jnp.exp(votes @ jnp.asarray(np.log(PENALTY_GRID), votes.dtype))
+
+
+def _votes(errors: Array, shares: Array) -> Array:
+    tie = jnp.maximum(jnp.sum(shares**2), MIN_TIE)
+    return jax.nn.softmax(-jnp.log(errors + jnp.finfo(errors.dtype).eps ** 2) / tie, axis=1)
 
 
 @jax.custom_jvp
@@ -92,7 +96,17 @@ def _errors_one_by_one(features: Callable[[Array], Array], data: Data, spectrum:
 
         return sum_blocks(errors, data, BLOCK_ROWS)
 
-    return jax.lax.map(jax.checkpoint(of_candidate), jnp.asarray(PENALTY_GRID, gram.dtype)).T
+    # Most candidates are so far behind that they move no derivative of the choice.
+    known = _errors(*jax.lax.stop_gradient((features, data, spectrum)))
+    votes = _votes(known, jax.lax.stop_gradient(data[2]))
+    contends = jnp.any(votes > MIN_TIE * jnp.finfo(votes.dtype).eps, axis=0)
+
+    def if_contending(candidate: tuple[Array, Array, Array]) -> Array:
+        penalty, needed, errors = candidate
+        return jax.lax.cond(in_any_lane(needed), of_candidate, lambda _: errors, penalty)
+
+    candidates = jnp.asarray(PENALTY_GRID, gram.dtype), contends, known.T
+    return jax.lax.map(jax.checkpoint(if_contending), candidates).T
 
 
 def _left_out(residuals: Array, distances: Array, shares: Array) -> Array:
