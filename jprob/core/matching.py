@@ -68,7 +68,9 @@ def _with_row(cost: Array, matching: _Matching, row: Array) -> _Matching:
 
     direct, nowhere = at(cost, row) - g, jnp.zeros(len(cost), bool)
     search = _Search(direct, jnp.full_like(index, -1), nowhere, nearest(direct, nowhere))
-    search = jax.lax.while_loop(lambda search: at(owner, search.column) >= 0, extend, search)
+    # Under vmap a lane that has finished runs on, with no free column to find.
+    has_room = jnp.any(owner < 0)
+    search = jax.lax.while_loop(lambda s: has_room & (at(owner, s.column) >= 0), extend, search)
 
     def pass_on(path: tuple[Array, Array]) -> tuple[Array, Array]:
         owner, column = path
