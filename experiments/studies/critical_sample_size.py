@@ -27,7 +27,7 @@ def trial(key: Array, d: int, ratio: Array) -> dict[str, Array]:
     # A sample that separates has no estimate. That is an outcome here, not a failure.
     return {
         "separated": fit.status == jprob.Status.NO_SOLUTION,
-        "bound": jnp.sum(whitened**2) <= fit.effective_dimension * np.log(np.e / DELTA),
+        "bound": jnp.sum(whitened**2) <= fit.effective_dimension * (1 - np.log(DELTA)),
     }
 
 
