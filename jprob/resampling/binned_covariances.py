@@ -84,13 +84,17 @@ def _tables(x_kernels: Kernels, y_kernels: Kernels, x: Array, y: Array, n_groups
 
     def between(first: tuple, second: tuple) -> Array:
         (left, present, group), (right, other_present, other_group) = first, second
+        # With the rows by place and the columns by bin, the products need no transposed copy.
+        by_place = jnp.arange(len(present)).reshape(size, -1).T.ravel()
+        left, present = jax.tree.map(lambda leaf: leaf[by_place], (left, present))
 
         def in_bins(matrix: Array) -> Array:
             kept = jnp.where(present[:, None] & other_present[None, :], matrix, 0)
-            return kept.reshape((size, len(present) // size) * 2)
+            return kept.reshape(-1, size**2, len(present) // size)
 
         pairs = unfused(lambda: jax.tree.map(in_bins, matrices(left, right)), jnp.any(present))
-        blocks = [jnp.einsum("paqb,rasb->prqs", *pair) for pair in zip(*pairs, strict=True)]
+        sums = (jnp.einsum("aib,ajb->aij", *pair).sum(axis=0) for pair in zip(*pairs, strict=True))
+        blocks = [part.reshape((size,) * 4).transpose(0, 2, 1, 3) for part in sums]
         place = jnp.outer(group, other_group)
         return jnp.stack([jnp.kron(place, block.reshape(size**2, -1)) for block in blocks])
 
