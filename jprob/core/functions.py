@@ -7,6 +7,7 @@ call, the arrays that it closes over become arguments, and the cache is keyed on
 """
 
 import dataclasses
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -61,7 +62,7 @@ def as_function(name: str, function: Any, *examples: Any, source: Any = None) ->
     if type(function).__module__.startswith(SELF_CONTAINED):
         return function
     skeleton = jax.tree.unflatten(tree, [0] * len(leaves))
-    return Partial(_call, remembered(_traced_pytree, skeleton, (leaves, *examples)), leaves)
+    return Partial(operator.call, remembered(_traced_pytree, skeleton, (leaves, *examples)), leaves)
 
 
 def is_literal(atom: Any) -> bool:
@@ -82,10 +83,6 @@ def _traced_pytree(skeleton: Any, examples: tuple[Any, ...]) -> TracedFunction:
         return jax.tree.unflatten(tree, leaves)(*args)
 
     return _trace(function, examples, tree, tree)
-
-
-def _call(function: TracedFunction, *args: Any) -> Any:
-    return function(*args)
 
 
 def _trace(
