@@ -4,8 +4,9 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+
+from jprob.core.shares import exact_share
 
 WORD = 32
 # The statistic and its resamples are summed in different orders, so ties differ by rounding.
@@ -26,8 +27,6 @@ def signs_at(words: Array, positions: Array) -> Array:
 def pvalue_and_threshold(statistic: Array, null: Array, level: float) -> tuple[Array, Array]:
     """The add-one p-value, and what the statistic exceeds just when that is at most ``level``."""
     null += TIE_ROUNDINGS * jnp.finfo(null.dtype).eps * (1 + jnp.abs(null))
-    # A division turned into a product could put 50/1000 above 0.05, or 1000/1000 below 1.
-    pvalues = jnp.asarray(np.arange(1, len(null) + 2) / (len(null) + 1), float)
     allowed = math.floor(level * (1 + len(null)) + 1e-9)
     threshold = jax.lax.top_k(null, allowed)[0][-1] if allowed else jnp.array(jnp.inf, float)
-    return pvalues[jnp.sum(null >= statistic)], threshold
+    return exact_share(1 + jnp.sum(null >= statistic), 1 + len(null)), threshold

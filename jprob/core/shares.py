@@ -1,6 +1,5 @@
 """The quotient of two counts, such as a permutation p-value."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -9,6 +8,8 @@ from jax.typing import ArrayLike
 def exact_share(count: ArrayLike, total: ArrayLike) -> Array:
     """Correctly rounded, so that 50/1000 is not above 0.05 and 1000/1000 is 1.
 
-    The compiler would multiply by the rounded reciprocal of a constant.
+    The compiler would multiply by the rounded reciprocal of a divisor that is constant, or shared
+    by the lanes of a ``vmap``. So the divisor is made to depend on the count.
     """
-    return jnp.asarray(count, float) / jax.lax.optimization_barrier(jnp.asarray(total, float))
+    count = jnp.asarray(count, float)
+    return count / (jnp.asarray(total, float) + 0 * count)
